@@ -12,6 +12,7 @@ those have no place for. One span is one event, and the span's end is the event'
 | args, result    | gen_ai.tool.call.arguments, gen_ai.tool.call.result (any error text too)    |
 | error           | status code 2                                                               |
 | model           | gen_ai.request.model                                                        |
+| response_model  | gen_ai.response.model                                                       |
 | tokens          | gen_ai.usage.input_tokens, gen_ai.usage.output_tokens                       |
 | stop_reason     | gen_ai.response.finish_reasons                                              |
 | release         | service.version, on the resource                                            |
@@ -42,6 +43,7 @@ USER = "user.id"
 TAGS = "mastwatch.tags"
 CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
 CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+CACHE_WRITE_1H_TOKENS = "mastwatch.cache_write_1h_tokens"
 REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
 DROPPED = "mastwatch.dropped"
 """How many events the sending process has dropped since it last said so."""

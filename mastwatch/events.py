@@ -67,11 +67,15 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     call_id: str | None = None
     """Pairs a `call_start` with the `tool`, `handoff` or `model` event that ends it."""
     model: str | None = None
+    response_model: str | None = None
+    """The model that answered, where that differs from the one asked for, as it does behind a gateway's alias."""
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     """Both are part of `input_tokens`."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is cached for an hour, which costs more."""
     reasoning_tokens: int = 0
     """Part of `output_tokens`."""
     dollars: float | None = None

@@ -32,6 +32,10 @@ class ModelCall:
     """Both are part of `input_tokens`."""
     reasoning_tokens: int = 0
     """Part of `output_tokens`."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is cached for an hour."""
+    response_model: str | None = None
+    """The model that answered. It prices the call where the name that you asked for is a gateway's alias."""
 
 
 class Run:
@@ -99,6 +103,8 @@ class Run:
             output_tokens=reply.output_tokens,
             cache_read_tokens=reply.cache_read_tokens,
             cache_write_tokens=reply.cache_write_tokens,
+            cache_write_1h_tokens=reply.cache_write_1h_tokens,
+            response_model=reply.response_model,
             reasoning_tokens=reply.reasoning_tokens,
             stop_reason=reply.stop_reason,
         )

@@ -29,6 +29,7 @@ _NAME_FIELDS = (
     "tool",
     "call_id",
     "model",
+    "response_model",
     "stop_reason",
 )
 _names_of = attrgetter(*_NAME_FIELDS)

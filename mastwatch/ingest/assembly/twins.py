@@ -11,7 +11,7 @@ _CLOCK_SLACK = 0.002
 """JavaScript starts spans on whole milliseconds."""
 _BORROWED = (
     *("agent", "run", "stop_reason", "input_tokens", "output_tokens"),
-    *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
+    *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "reasoning_tokens", "response_model"),
 )
 
 

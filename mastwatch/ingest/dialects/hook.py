@@ -61,6 +61,8 @@ def observe(span: Span) -> Observation | None:
         event.output_tokens = count(get("gen_ai.usage.output_tokens"))
         event.cache_read_tokens = count(get(conventions.CACHE_READ_TOKENS))
         event.cache_write_tokens = count(get(conventions.CACHE_WRITE_TOKENS))
+        event.cache_write_1h_tokens = count(get(conventions.CACHE_WRITE_1H_TOKENS))
+        event.response_model = label(get("gen_ai.response.model")) or None
         event.reasoning_tokens = count(get(conventions.REASONING_TOKENS))
         event.stop_reason = label(dig(get("gen_ai.response.finish_reasons"), 0)) or None
         if (size := get(conventions.INPUT_SIZE)) is not None:
