@@ -12,7 +12,11 @@ from mastwatch.ingest.text_actions import answered_action
 
 
 class Chat:
-    """One conversation. A tool call becomes an event when its result shows."""
+    """One conversation. Each reply gives one `model` event, then its text, then a `tool` event for each of its calls.
+
+    Logs write a reply in parts, and may write its token counts after its first tool result. So a reply's events, and
+    all that follow them, are held until the next reply begins.
+    """
 
     def __init__(self, run: str, emit: Callable[[Event], None], complain: Callable[[str], None]) -> None:
         self.run = run
@@ -29,11 +33,17 @@ class Chat:
         self._agent = "assistant"
         self._prompt: str | None = None
         self._replied = False
-        self._open: list[Event] = []
-        self._response = ""
-        # The latest reply waits for the next message, which may complete it or be the result of an action in it.
-        self._model: Event | None = None
-        self._said: Event | None = None
+        self._response_id = ""
+        self._unanswered: list[Event] = []
+        self._held: list[Event] = []
+        """The latest reply's `model` event, and every event since."""
+        self._text: Event | None = None
+        """The latest reply's text, for as long as it is the last event and so may still grow."""
+
+    @property
+    def is_replying(self) -> bool:
+        """Say whether the last thing read was part of a reply."""
+        return bool(self._held) and (len(self._held) == 1 or self._text is not None)
 
     def read(self, message: Message) -> None:
         if message.role not in self._roles:
@@ -44,9 +54,8 @@ class Chat:
         elif message.role == "system" and not (self._prompt or self._replied):
             self.instruct(message.text)
         elif message.role != "reasoning" and not self._answers_written_action(message):
-            self._release_reply()
             for result in message.results:
-                self._answer(result)
+                self.answer(result)
             if message.text is not None:
                 # Text beside a tool result is the harness speaking, not a person.
                 outside = message.role == "user" and not message.results and not (self.unattended and self._replied)
@@ -54,73 +63,88 @@ class Chat:
                 self.add(Event(kind="message", agent=agent, role="user" if outside else "system", text=message.text))
 
     def instruct(self, prompt: str | None) -> None:
-        if prompt != self._prompt and (told := instructions_event(prompt, self.tools)):
-            self._prompt, told.agent = prompt, self._agent
-            self.add(told)
+        if prompt != self._prompt and (event := instructions_event(prompt, self.tools)):
+            self._prompt, event.agent = prompt, self._agent
+            self.add(event)
+
+    def note(self, text: str | None) -> None:
+        """Report text that the harness, and not a person, put before the model."""
+        self.add(Event(kind="message", agent="system", role="system", text=text))
 
     def reply(self, message: Message, model: Event | None = None, response: str = "", *, more: bool = False) -> None:
         """Take a model's reply, or with `more` or the same `response` id as before, a further part of one."""
-        if not (more or (response and response == self._response)):
+        continues = bool(self._held) and (more or (response != "" and response == self._response_id))
+        if not continues:
             self.close()
-            self._model, self._response = model, response
-        elif model and self._model:
-            self._model = model
         self._replied, self._agent = True, message.name or self._agent
-        if model:
-            model.time = self.time
-        for result in message.results:
-            self._answer(result)
-        if message.text and self._said:
-            self._said.text = "\n".join(filter(None, (self._said.text, message.text)))
-        elif message.text or not (message.calls or response):
-            self._said = Event(kind="message", agent=self._agent, text=message.text or "", time=self.time)
+        if not continues:
+            self._response_id = response
+            self._held.append(self._placed(model or Event(kind="model")))
+        elif model:
+            self.set_usage(model)
+        if message.text and self._text:
+            self._text.text = "\n".join(filter(None, (self._text.text, message.text)))
+        elif message.text or not (message.calls or message.results or response or continues):
+            self.add(text := Event(kind="message", agent=self._agent, text=message.text or ""))
+            self._text = text
         for call in message.calls:
             call.kind, call.agent, call.time = "tool", self._agent, self.time
-        self._open += message.calls
+        self._unanswered += message.calls
+        # A tool that the provider runs has its result in the same reply as its call.
+        for result in message.results:
+            self.answer(result)
+
+    def set_usage(self, model: Event) -> None:
+        """Replace the latest reply's `model` event with one that has its final token counts."""
+        if self._held:
+            model.time, model.agent = self._held[0].time, self._held[0].agent
+            self._held[0] = self._placed(model)
+        else:
+            self._held.append(self._placed(model))
+
+    def answer(self, result: Event) -> None:
+        """Report a tool's result, together with the call that asked for it."""
+        for at, call in enumerate(self._unanswered):
+            if call.call_id == result.call_id if call.call_id and result.call_id else result.tool in (None, call.tool):
+                call.result, call.error, call.duration = result.result, result.error, result.duration
+                if self.time and call.time and self.time > call.time:
+                    call.time, call.duration = self.time, call.duration or self.time - call.time
+                result = self._unanswered.pop(at)
+                break
+        self.add(result)
 
     def add(self, event: Event) -> None:
         """Report an event that is not a message of the conversation."""
-        self._release_reply()
-        self._place(event)
+        self._text = None
+        if self._held:
+            self._held.append(self._placed(event))
+        else:
+            self._emit(self._placed(event))
 
     def close(self) -> None:
         """Report the latest reply, and the calls that never got a result."""
-        self._release_reply()
-        unanswered, self._open = self._open, []
-        for call in unanswered:
-            self._place(call)
-
-    def _release_reply(self) -> None:
-        for event in filter(None, (self._model, self._said)):
-            self._place(event)
-        self._model = self._said = None
+        for event in (*self._held, *map(self._placed, self._unanswered)):
+            self._emit(event)
+        self._held, self._unanswered, self._text = [], [], None
 
     def _answers_written_action(self, turn: Message) -> bool:
-        said = self._said
-        if said is None or turn.role != "user" or turn.results or self._open:
+        """Take a `user` turn as a tool's result if the reply before it wrote a call in its text."""
+        reply = self._text
+        if reply is None or turn.role != "user" or turn.results or self._unanswered:
             return False
-        answered = answered_action(said.text, turn.text, self._prompt, unattended=self.unattended)
+        answered = answered_action(reply.text, turn.text, self._prompt, unattended=self.unattended)
         if answered:
-            said.text, call = answered
-            self._said = said if said.text else None
+            reply.text, call = answered
+            if not reply.text:
+                self._held.pop()
             self.add(call)
         return answered is not None
 
-    def _answer(self, result: Event) -> None:
-        for at, call in enumerate(self._open):
-            if call.call_id == result.call_id if call.call_id and result.call_id else result.tool in (None, call.tool):
-                call.result, call.error = result.result, result.error
-                if self.time and call.time and self.time > call.time:
-                    call.time, call.duration = self.time, self.time - call.time
-                result = self._open.pop(at)
-                break
-        self._place(result)
-
-    def _place(self, event: Event) -> None:
+    def _placed(self, event: Event) -> Event:
         event.run, event.execution, event.conversation = self.run, self.execution, self.conversation
         event.time = event.time or self.time
         if event.kind in ("tool", "handoff", "model"):
             event.agent = event.agent or self._agent
         mark_handoff(event)
         self._agent = event.to or self._agent
-        self._emit(event)
+        return event

@@ -141,6 +141,7 @@ _MEASURES: dict[str, Callable[[Any], float | None]] = {
     "output_tokens": _read_count,
     "cache_read_tokens": _read_count,
     "cache_write_tokens": _read_count,
+    "cache_write_1h_tokens": _read_count,
     "reasoning_tokens": _read_count,
     "dollars": _read_amount,
     "input_size": _read_count,

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 Broken = Callable[[int, str], None]
 """Takes a line number and what is wrong there."""
 
@@ -26,13 +28,12 @@ def read_records(lines: Iterator[str], broken: Broken) -> Iterator[tuple[int, An
         return
     text = first + "".join(lines)
     values: list[tuple[int, Any]] = []
-    line, start, end = 1, 0, 0
+    line, start = 1, 0
     try:
         if cause := _not_utf8(text):
             raise UnicodeError(cause)
-        while found := _NEXT_VALUE.search(text, end):
-            line, start = line + text.count("\n", start, found.start()), found.start()
-            value, end = _DECODER.raw_decode(text, start)
+        for offset, value in _values(text):
+            line, start = line + text.count("\n", start, offset), offset
             values.append((line, value))
     except (ValueError, RecursionError) as error:
         if _OBJECT_LINE.search(text):
@@ -49,9 +50,21 @@ def _each_line(lines: Iterable[str], broken: Broken) -> Iterator[tuple[int, Any]
             broken(number, cause)
         elif line := line.strip().lstrip("\ufeff"):
             try:
-                yield number, _DECODER.decode(line)
+                yield from ((number, value) for _, value in _values(line))
             except (ValueError, RecursionError) as error:
                 broken(number, _cause(error))
+
+
+def _values(text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each value with its offset. There are several where files without a final line break were joined."""
+    try:
+        # This decoder is several times faster, but takes only one value, and only in strict JSON.
+        yield 0, msgspec.json.decode(text)
+    except ValueError:
+        end = 0
+        while found := _NEXT_VALUE.search(text, end):
+            value, end = _DECODER.raw_decode(text, found.start())
+            yield found.start(), value
 
 
 def _not_utf8(text: str) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mastwatch.ingest.command_output import read_report
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.messages import is_message, read_message
@@ -41,8 +42,10 @@ def read(record: Record, reading: Reading) -> None:
 
 def _add(raw: Record, chat: Chat) -> None:
     message = read_message(raw)
+    for result in message.results:
+        read_report(result)
     if message.role == "assistant":
         # The Responses API lists each call of one reply as an item of its own, with no role.
-        chat.reply(message, more="role" not in raw)
+        chat.reply(message, more="role" not in raw and chat.is_replying)
     else:
         chat.read(message)

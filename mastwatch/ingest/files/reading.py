@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from mastwatch.events import Event
@@ -16,6 +17,13 @@ Record = dict[str, Any]
 _State = TypeVar("_State")
 
 _MAX_RUNS = 1_000_000
+
+
+class Unfinished(ABC):
+    """A format's state that holds events back until every file has been read."""
+
+    @abstractmethod
+    def finish(self) -> Iterable[Event]: ...
 
 
 class Reading:
@@ -70,6 +78,9 @@ class Reading:
         return events
 
     def finish(self) -> list[Event]:
+        for state in self._states.values():
+            if isinstance(state, Unfinished):
+                self.events += state.finish()
         for chat in self._chats.values():
             chat.close()
         return self.take() + self._assembler.drain()

@@ -217,12 +217,14 @@ CHATS = {
 def test_every_style_of_message_list_reads_the_same(read, style):
     events, problems = read(CHATS[style])
     assert problems == []
-    assert [(event.run, event.role, event.text or event.args, event.result) for event in events] == [
-        ("f", "system", "Be brief.", None),
-        ("f", "user", "Where are my orders?", None),
-        ("f", "assistant", '{"id":"c1"}', "lost"),
-        ("f", "assistant", '{"id":"c2"}', "sent"),
-        ("f", "assistant", "One is lost.", None),
+    assert [(event.run, event.kind, event.role, event.text or event.args, event.result) for event in events] == [
+        ("f", "instructions", "system", "Be brief.", None),
+        ("f", "message", "user", "Where are my orders?", None),
+        ("f", "model", "assistant", None, None),
+        ("f", "tool", "assistant", '{"id":"c1"}', "lost"),
+        ("f", "tool", "assistant", '{"id":"c2"}', "sent"),
+        ("f", "model", "assistant", None, None),
+        ("f", "message", "assistant", "One is lost.", None),
     ]
 
 
@@ -230,7 +232,8 @@ def test_every_style_of_message_list_reads_the_same(read, style):
 def test_each_conversation_in_a_file_is_a_run(read, join):
     chats = [[ANSWER], {"messages": [ANSWER]}, {"id": "t1", "messages": [ANSWER]}, {"id": "t1", "messages": [ANSWER]}]
     events, _ = read(join(chats))
-    assert [(event.run, event.execution) for event in events] == [("f", ""), ("f#2", ""), ("t1", ""), ("t1", "2")]
+    runs = [(event.run, event.execution) for event in events if event.kind == "message"]
+    assert runs == [("f", ""), ("f#2", ""), ("t1", ""), ("t1", "2")]
 
 
 def test_an_unknown_role_is_named_once(read):
@@ -353,7 +356,7 @@ def test_zstd_is_read_to_its_last_frame_and_a_damaged_one_is_named(read):
     ],
 )
 def test_a_tool_that_hands_off_is_a_handoff(read, records, kinds):
-    assert [event.kind for event in read(lines(*records))[0]] == kinds
+    assert [event.kind for event in read(lines(*records))[0] if event.kind != "model"] == kinds
 
 
 def test_runs_are_interleaved_by_time_and_each_keeps_its_own_order(tmp_path):
@@ -388,4 +391,5 @@ def test_deep_arguments_are_exported_as_text():
 def test_a_message_list_of_an_agent_that_acts_in_text_has_calls(read):
     reply = {"role": "assistant", "content": "Look it up.\nAction: get\nAction Input: {}"}
     events, _ = read(json.dumps([QUESTION, reply, {"role": "user", "content": "Observation: lost"}, ANSWER]))
-    assert [event.text or event.result for event in events[1:]] == ["Look it up.", "Observation: lost", "One is lost."]
+    texts = [event.text or event.result for event in events[1:] if event.kind != "model"]
+    assert texts == ["Look it up.", "Observation: lost", "One is lost."]

@@ -334,8 +334,8 @@ def test_codex_marks_a_failed_command(read, output):
 def test_codexs_web_search_is_a_call_with_an_unknown_result(read):
     *lines, last = codex(HEALTHY[:1])
     search = last | {"payload": {"type": "web_search_call", "action": {"query": "ledger"}}}
-    first, _ = of_kind(read([*lines, search, last]), "tool")
-    assert (first.tool, first.args, first.result) == ("web_search", '{"query":"ledger"}', None)
+    _, call = of_kind(read([*lines, last, search]), "tool")
+    assert (call.tool, call.args, call.result) == ("web_search", '{"query":"ledger"}', None)
 
 
 @pytest.mark.parametrize("write", [openhands_0, openhands_1])

@@ -1,0 +1,46 @@
+"""Read the report that Codex wraps around a command's output.
+
+The report holds the exit code, the time taken and a random chunk id. The last two differ between equal results, so they
+are taken out of the text.
+"""
+
+from __future__ import annotations
+
+import re
+
+from mastwatch.events import Event
+from mastwatch.ingest.text_actions import failed
+from mastwatch.ingest.values import amount, dig, label, parsed
+
+_REPORT = re.compile(r"((?:.{0,80}\n){0,3}?)Wall time:? (\d+(?:\.\d+)?) seconds\n((?:.{0,80}\n){0,4}?Output:)")
+_VARYING_LINE = re.compile(r"^(?:Chunk ID|Original token count):.*\n", re.MULTILINE)
+# A script may print the same report as JSON, once for each command that it ran.
+_VARYING_FIELD = re.compile(r'"(?:chunk_id|wall_time_seconds|original_token_count)":\s*[\w".+-]{1,40},?')
+_FAILING_FIELD = re.compile(r'"exit_code":\s*-?[1-9]')
+_REFUSAL = re.compile(r"(?:[a-z_.]{1,40} ){0,3}(?:failed|error|rejected|aborted|unsupported|unable)\b")
+"""When Codex cannot run a call at all there is no report, only its own message, such as `write_stdin failed: ...`."""
+
+
+def read_report(result: Event) -> bool:
+    """Move a report's exit code and duration from a result's text into its fields. Say whether it had a report."""
+    text = result.result or ""
+    envelope = parsed(text) if text.startswith('{"output"') else None
+    if (code := dig(envelope, "metadata", "exit_code")) is not None:
+        result.result, result.error = label(dig(envelope, "output")), code != 0
+        result.duration = amount(dig(envelope, "metadata", "duration_seconds"))
+    elif report := _REPORT.match(text):
+        header, output = _VARYING_LINE.sub("", report[1] + report[3]), text[report.end() :]
+        result.error = result.error or failed(header) or header.startswith("Script failed")
+        if header.startswith("Script") and '"wall_time_seconds"' in output:
+            result.error = result.error or _FAILING_FIELD.search(output) is not None
+            output = _VARYING_FIELD.sub("", output)
+        result.result, result.duration = header + output, amount(float(report[2]))
+    else:
+        return False
+    return True
+
+
+def read_codex_result(result: Event) -> None:
+    """As `read_report`, for a result that is known to come from Codex, and so may be its refusal of the call."""
+    if not read_report(result) and _REFUSAL.match(result.result or ""):
+        result.error = True
