@@ -7,6 +7,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import typer
 from rich.console import Console
@@ -122,13 +123,17 @@ class FileJudge:
     async def _judge(self, cases: Sequence[Case], done: OnJudged) -> None:
         # An estimate needs neither the store nor the time that it takes to import.
         from mastwatch.judge.budget import DailyBudget
+        from mastwatch.judge.examples import examples_for
         from mastwatch.store import Store, StoreError
 
         backend = backend_or_exit(self._config)
         try:
             with closing(Store.open(self._settings)) as store:
                 checker = Checker(self._config, backend, DailyBudget(store, self._config.daily_dollars))
-                await judge_all(cases, checker, self._config, done)
+                with_examples = (
+                    replace(case, examples=examples_for(store, case.service, case.run_id)) for case in cases
+                )
+                await judge_all(with_examples, checker, self._config, done)
         except StoreError as error:
             # Runs judged so far are paid for and still reported; the rest count as not tried.
             _say(f"the judge keeps its daily budget in the store, and cannot go on without it: {error}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -17,12 +19,19 @@ from pydantic import (
     model_validator,
 )
 
+from mastwatch.config.hosts import is_loopback
 from mastwatch.config.money import PriceConfig
 from mastwatch.config.section import Section
 from mastwatch.taxonomy import MODES
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ModelName = Annotated[str, Field(min_length=1)]
+
+# With the instructions, this stays below the 100,000 tokens above which the default model's price rises fivefold.
+_TOKENS_PER_CALL = 90_000
+# A model on the user's own server often has a small context, and some servers cut a longer prompt without an error.
+_SELF_HOSTED_TOKENS_PER_CALL = 12_000
+_TOKENS_PER_RUN = 384_000
 
 
 class QuestionConfig(Section):
@@ -40,8 +49,10 @@ class JudgeConfig(Section):
     enabled: bool = False
     """Judge live runs in `serve`."""
 
-    backend: Literal["anthropic", "openai"] = "anthropic"
-    """`openai` needs `base_url` and `model`."""
+    backend: Literal["anthropic", "openai", "files"] = "anthropic"
+    """`openai` needs `base_url` and `model`. `files` needs `folder`."""
+    folder: Path | None = None
+    """Where the `files` back end writes questions and looks for their answers."""
     model: ModelName = "claude-haiku-5-5"
     """Any model's name."""
     confirm_model: ModelName | None = None
@@ -62,16 +73,17 @@ class JudgeConfig(Section):
     periodic_checks_per_run: NonNegativeInt = 8
     """The cap for one sampled run."""
     warning_checks_per_run: NonNegativeInt = 2
-    """The cap on checks that a rule's finding starts, and apart from it on short questions about stalled talk.
-    0 keeps the judge to the random sample."""
+    """The cap on checks that a rule's finding starts. 0 keeps the judge to the random sample."""
     explain_failures: bool = True
     """Look for the cause of a run that ends in an error, while over half of the day's budget is left, and allow one
     check beyond the cap for a page that has none yet."""
 
-    transcript_tokens: Annotated[int, Field(ge=1_000)] = 12_000
-    """How much of a run one call holds, at three bytes a token."""
-    max_parts: Annotated[int, Field(ge=1, le=1_000)] = 32
-    """A longer run is read in up to this many calls once it is over, and abridged only beyond that."""
+    transcript_tokens: Annotated[int, Field(ge=1_000)] | None = None
+    """How much of a run one call holds, at three bytes a token. By default 90,000, or 12,000 for a model that you host:
+    one on the `openai` back end or on loopback."""
+    max_parts: Annotated[int, Field(ge=1, le=1_000)] | None = None
+    """A longer run is read in up to this many calls once it is over, and abridged only beyond that. By default, enough
+    for 384,000 tokens."""
     answer_tokens: PositiveInt = 8_000
     """The answer's limit. A model's thinking counts towards it."""
     min_confidence: Share = 0.6
@@ -79,8 +91,6 @@ class JudgeConfig(Section):
     questions: Annotated[tuple[QuestionConfig, ...], Field(max_length=50)] = ()
     page_modes: tuple[str, ...] = ()
     """Modes, or names of your own questions, for which the judge may page, such as `["1.2", "2.3"]`."""
-    page_stalled_talk: bool = False
-    """Page when talk has stalled and the judge says that it is going nowhere, without waiting for the rules."""
     page_confidence: Share = 0.9
     """The confidence that such a page needs."""
 
@@ -95,6 +105,21 @@ class JudgeConfig(Section):
     """For one call, from connecting to the last byte."""
     backoff_seconds: PositiveFloat = 2
     """The first pause in an outage. Each later one is twice as long, up to five minutes."""
+
+    @property
+    def loopback_host(self) -> str | None:
+        """The host of `base_url`, if that is on this machine."""
+        host = (self.base_url.host if self.base_url else None) or ""
+        return host if is_loopback(host.strip("[]")) else None
+
+    @property
+    def tokens_per_call(self) -> int:
+        self_hosted = self.backend == "openai" or self.loopback_host
+        return self.transcript_tokens or (_SELF_HOSTED_TOKENS_PER_CALL if self_hosted else _TOKENS_PER_CALL)
+
+    @property
+    def most_calls(self) -> int:
+        return self.max_parts or math.ceil(_TOKENS_PER_RUN / self.tokens_per_call)
 
     def questions_for(self, service: str) -> dict[str, str]:
         """Return each question's text by its name. Where two of one name match, the later one wins."""
@@ -116,8 +141,10 @@ class JudgeConfig(Section):
         return key
 
     @model_validator(mode="after")
-    def _openai_is_spelt_out(self) -> Self:
+    def _backend_has_what_it_needs(self) -> Self:
         # There is no default host: whoever picks this back end wants the text to stay in-house.
         if self.backend == "openai" and (self.base_url is None or "model" not in self.model_fields_set):
             raise ValueError('backend "openai" needs base_url and model')
+        if self.backend == "files" and self.folder is None:
+            raise ValueError('backend "files" needs folder')
         return self

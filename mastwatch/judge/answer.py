@@ -4,25 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mastwatch.judge.cause import CAUSE_SCHEMA, Cause, read_cause
+from mastwatch.judge.cause import Cause, NamedCause, read_cause
 from mastwatch.judge.evidence import Shown, storable
 from mastwatch.judge.failures import CheckError
-from mastwatch.judge.schemas import (
-    CONFIDENCE,
-    INTEGER,
-    TEXT,
-    Confidence,
-    Schema,
-    array,
-    choice,
-    chosen,
-    decoded,
-    record,
-)
+from mastwatch.judge.schemas import Confidence, Schema, at_most, chosen, decoded, one_of, schema_of
 from mastwatch.taxonomy import MODES
 
 Answer = Literal["yes", "no", "unknown"]
@@ -53,7 +43,7 @@ class JudgeVerdict(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class PartAnswer:
     """What the model made of one part."""
 
     verdicts: list[JudgeVerdict]
@@ -61,15 +51,23 @@ class Reading:
     summary: str
 
 
-class Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, kw_only=True):
+    """The model's answer for one mode."""
+
     mode: str
-    answer: str
-    confidence: Confidence
     explanation: str = ""
+    answer: Annotated[str, one_of(ANSWERS)]
+    confidence: Confidence
     agent: str = ""
-    events: list[int] = []
+    events: Annotated[list[int], at_most(_MAX_EVENTS)] = []
     quotation: str = ""
-    kept: list[int] = []
+
+
+class _QuestionEntry(_Entry, kw_only=True):
+    """The model's answer to one of the user's questions, which also lists where the agents acted rightly."""
+
+    events: Annotated[list[int], at_most(_MAX_OCCASIONS)] = []
+    kept: Annotated[list[int], at_most(_MAX_OCCASIONS)] = []
 
 
 class _Answer(msgspec.Struct):
@@ -80,35 +78,48 @@ class _Answer(msgspec.Struct):
     summary: str | None = None
 
 
-def listed_schema(topics: Sequence[str]) -> Schema:
+@lru_cache(maxsize=256)
+def listed_schema(topics: tuple[str, ...]) -> Schema:
     """A compact schema with a list of entries."""
-    return _schema(topics, lambda names: array(_entry_schema(names), len(names)))
+    return _schema(topics, _entry_list)
 
 
-def keyed_schema(topics: Sequence[str]) -> Schema:
+@lru_cache(maxsize=256)
+def keyed_schema(topics: tuple[str, ...]) -> Schema:
     """A schema that leaves no way to skip a mode. Given a list, a small model closes it after the first entry."""
-    return _schema(topics, lambda names: record(**{name: _entry_schema([name]) for name in names}))
+    return _schema(topics, _entries_by_name)
 
 
-def _schema(topics: Sequence[str], entries: Callable[[Sequence[str]], Schema]) -> Schema:
+def _schema(topics: Sequence[str], entries: Callable[[Sequence[str]], Any]) -> Schema:
     groups = {"verdicts": [t for t in topics if t in MODES], "questions": [t for t in topics if t not in MODES]}
-    asked = {key: entries(names) for key, names in groups.items() if names}
-    return record(**asked, cause={"anyOf": [CAUSE_SCHEMA, {"type": "null"}]}, summary=TEXT)
+    asked = [(key, entries(names)) for key, names in groups.items() if names]
+    return schema_of(msgspec.defstruct("Answer", [*asked, ("cause", NamedCause | None), ("summary", str)]))
 
 
-def _entry_schema(names: Sequence[str]) -> Schema:
-    occasions = array(INTEGER, _MAX_OCCASIONS)
-    events = {"events": array(INTEGER, _MAX_EVENTS)} if names[0] in MODES else {"events": occasions, "kept": occasions}
-    answer = {"explanation": TEXT, "answer": choice(ANSWERS), "confidence": CONFIDENCE}
-    return record(mode=choice(names), **answer, agent=TEXT, **events, quotation=TEXT)
+def _entry_list(names: Sequence[str]) -> Any:
+    return Annotated[list[_entry_type(names)], at_most(len(names))]  # type: ignore[misc]
 
 
-def read_answer(text: str, topics: Sequence[str], shown: Shown, min_confidence: float) -> Reading:
+def _entries_by_name(names: Sequence[str]) -> Any:
+    # A mode's number is not a valid name for a field, so the fields are numbered and then renamed.
+    renamed = {f"entry{number}": name for number, name in enumerate(names)}
+    fields = [(field, _entry_type([name])) for field, name in renamed.items()]
+    return msgspec.defstruct(f"Entries from {names[0]}", fields, rename=renamed)
+
+
+def _entry_type(names: Sequence[str]) -> Any:
+    """Return the type of an entry that is about one of these modes, or one of these questions."""
+    mode: Any = Annotated[str, one_of(names)]
+    base = _Entry if names[0] in MODES else _QuestionEntry
+    return msgspec.defstruct(f"Entry {names[0]}", [("mode", mode)], bases=(base,), kw_only=True)
+
+
+def read_answer(text: str, topics: Sequence[str], shown: Shown, min_confidence: float) -> PartAnswer:
     """Read a verdict for each of these modes and questions, or raise `CheckError`."""
     if (answer := decoded(text, _Answer)) is None:
         raise CheckError("bad_answer")
     groups = (group.values() if isinstance(group, dict) else group for group in (answer.verdicts, answer.questions))
-    read = (decoded(raw, Entry) for group in groups for raw in group)
+    read = (decoded(raw, _QuestionEntry) for group in groups for raw in group)
     entries = [entry for entry in read if entry and chosen(entry.answer) in ANSWERS]
     # One mode overlooked is an unknown. An answer that is mostly missing must not pass for a check.
     covered = len({chosen(entry.mode) for entry in entries}.intersection(topics))
@@ -118,14 +129,14 @@ def read_answer(text: str, topics: Sequence[str], shown: Shown, min_confidence: 
     for topic in topics:
         given = [entry for entry in entries if chosen(entry.mode) == topic]
         if len({chosen(entry.answer) for entry in given}) == 1:
-            verdicts.append(checked(given[0], shown, min_confidence))
+            verdicts.append(_checked(given[0], shown, min_confidence))
         else:
             problem = "contradicted itself on" if given else "gave no usable answer for"
             verdicts.append(JudgeVerdict(topic, "unknown", reasoning=f"The model {problem} this."))
-    return Reading(verdicts, read_cause(answer.cause, shown, min_confidence), answer.summary or "")
+    return PartAnswer(verdicts, read_cause(answer.cause, shown, min_confidence), answer.summary or "")
 
 
-def checked(entry: Entry, shown: Shown, min_confidence: float) -> JudgeVerdict:
+def _checked(entry: _QuestionEntry, shown: Shown, min_confidence: float) -> JudgeVerdict:
     topic, answer, explanation = chosen(entry.mode), ANSWERS[chosen(entry.answer)], storable(entry.explanation)
     kept = shown.only_shown(entry.kept)[:_MAX_OCCASIONS]
     if answer != "yes":

@@ -17,6 +17,14 @@ Placed = tuple[int, Event]
 
 
 @dataclass(frozen=True, slots=True)
+class Example:
+    """A finding in another run of the service, and whether a person marked it right."""
+
+    finding: Finding
+    right: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Case:
     run_id: str
     events: Sequence[Placed]
@@ -30,6 +38,7 @@ class Case:
     failed: bool = False
     earlier_turns: Sequence[Sequence[Event]] = ()
     """The conversation's previous runs, oldest first."""
+    examples: Sequence[Example] = ()
 
     @property
     def last_index(self) -> int:
@@ -64,6 +73,10 @@ class Case:
 
 def is_action(event: Event) -> bool:
     return event.kind in ("tool", "handoff") or (event.kind == "message" and event.role == "assistant")
+
+
+def is_from_user(event: Event) -> bool:
+    return event.kind == "message" and event.role == "user" and bool(event.text)
 
 
 def rule_findings(findings: Iterable[Finding]) -> list[Finding]:

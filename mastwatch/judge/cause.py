@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from mastwatch.judge.evidence import Shown, storable
-from mastwatch.judge.schemas import CONFIDENCE, INTEGER, TEXT, Confidence, array, choice, chosen, decoded, record
+from mastwatch.judge.schemas import Confidence, at_most, chosen, decoded, one_of
 from mastwatch.taxonomy import MODES
 
 Others = Literal["alone", "worsened", "unknown"]
 
 MAX_CONSEQUENCES = 5
 _OTHERS: dict[str, Others] = {"unknown": "unknown", "alone": "alone", "worsened": "worsened"}
-_MODE = choice(["none", *MODES])
-
-CAUSE_SCHEMA = record(
-    explanation=TEXT,
-    agent=TEXT,
-    event=INTEGER,
-    quotation=TEXT,
-    mode=_MODE,
-    spread=array(record(event=INTEGER, mode=_MODE, explanation=TEXT), MAX_CONSEQUENCES),
-    others=choice(_OTHERS),
-    fix=TEXT,
-    confidence=CONFIDENCE,
-)
+_ModeName = Annotated[str, one_of(["none", *MODES])]
 
 
 class Consequence(msgspec.Struct, frozen=True):
@@ -52,21 +40,29 @@ class Cause(msgspec.Struct, kw_only=True, frozen=True):
     source: Literal["judge", "rules"] = "judge"
 
 
-class _Named(msgspec.Struct):
+class _NamedConsequence(msgspec.Struct):
+    event: int
+    mode: _ModeName | None = None
+    explanation: str = ""
+
+
+class NamedCause(msgspec.Struct, kw_only=True):
+    """A cause as the model gives it, before it is checked against the run."""
+
+    explanation: str = ""
+    agent: str = ""
     event: int
     quotation: str
-    confidence: Confidence
-    agent: str = ""
-    explanation: str = ""
-    mode: str | None = None
-    spread: list[Consequence] = []
-    others: str = ""
+    mode: _ModeName | None = None
+    spread: Annotated[list[_NamedConsequence], at_most(MAX_CONSEQUENCES)] = []
+    others: Annotated[str, one_of(_OTHERS)] = ""
     fix: str = ""
+    confidence: Confidence
 
 
 def read_cause(text: msgspec.Raw, shown: Shown, min_confidence: float) -> Cause | None:
     """Return the cause that the model named, if it is well formed, confident and quotes the run."""
-    named = decoded(text, _Named)
+    named = decoded(text, NamedCause)
     if named is None or named.confidence < min_confidence:
         return None
     if (holder := shown.holder(named.quotation, [named.event])) is None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from mastwatch.judge.answer import JudgeVerdict
 from mastwatch.judge.cause import Cause
-from mastwatch.judge.costs import Usage
+from mastwatch.judge.costs import TokenCounts
 from mastwatch.judge.failures import OUTAGES, CheckError
 
 Skip = Literal["budget", "kept_for_sample", "no_text", "run_cap", "queue_full", "shutdown"]
@@ -21,7 +21,7 @@ class Check:
     error: CheckError | None = None
     parts: int = 1
     left_out: int = 0
-    usage: list[Usage] = field(default_factory=list)
+    usage: list[TokenCounts] = field(default_factory=list)
     micros: int = 0
 
     @property

@@ -19,7 +19,6 @@ from mastwatch.judge.cause import Cause
 from mastwatch.judge.check import Check, Skip
 from mastwatch.judge.evidence import Shown
 from mastwatch.judge.question import Question, Questions
-from mastwatch.judge.stall import STALL_TOKENS, read_stall_answer, stall_question
 from mastwatch.judge.transcript import Transcript, write_transcript
 from mastwatch.judge.transcript.lines import Item
 from mastwatch.judge.verdicts import merged, one_for_each_fault
@@ -27,10 +26,12 @@ from mastwatch.judge.verdicts import merged, one_for_each_fault
 # A live run is checked again and again, and its answer should come while it still matters.
 LIVE_PARTS = 2
 _INTERRUPTED_RUNS = 256
+# Abridging a run to less than this saves little, since the instructions and the answer then cost the most.
+_FEWEST_ABRIDGED_TOKENS = 6_000
 
 
 def most_parts(config: JudgeConfig, over: bool) -> int:
-    return config.max_parts if over else min(config.max_parts, LIVE_PARTS)
+    return config.most_calls if over else min(config.most_calls, LIVE_PARTS)
 
 
 class Checker:
@@ -43,10 +44,10 @@ class Checker:
     async def check(self, case: Case, confirmed: Collection[str] = ()) -> Check | Skip:
         """Judge the run, or say why not. The stronger model is not asked again about the modes in `confirmed`."""
         config = self._config
-        max_parts = most_parts(config, case.over)
+        tokens, max_parts = config.tokens_per_call, most_parts(config, case.over)
         answers = self._interrupted.pop(case.run_id) or {}
-        while max_parts:
-            transcript = await asyncio.to_thread(write_transcript, case, config.transcript_tokens, max_parts)
+        while True:
+            transcript = await asyncio.to_thread(write_transcript, case, tokens, max_parts)
             if not transcript.has_text:
                 return "no_text"
             questions = Questions(case, transcript, config)
@@ -56,27 +57,12 @@ class Checker:
                     self._interrupted.put(case.run_id, answers)
                 return check
             # With too little money for the whole of a long run, an abridged one is better than none.
-            max_parts = len(transcript.parts) // 2
-        return "budget"
-
-    async def check_stall(self, case: Case) -> Check | Skip:
-        """Ask only whether the run is going anywhere. A no is a verdict of yes on mode 1.5."""
-        config = self._config
-        transcript = await asyncio.to_thread(write_transcript, case, min(config.transcript_tokens, STALL_TOKENS))
-        if not transcript.has_text:
-            return "no_text"
-        question, shown = stall_question(transcript, config), Shown(case, *transcript.parts)
-
-        async def ask(check: Check) -> None:
-            check.left_out = transcript.left_out
-            answer = await self._caller.ask(config.model, question, check)
-            verdict = read_stall_answer(answer, shown, config.min_confidence)
-            if config.confirm_model and verdict.answer == "yes":
-                answer = await self._caller.ask(config.confirm_model, question, check)
-                verdict = _as_confirmation(read_stall_answer(answer, shown, config.min_confidence))
-            check.verdicts = [verdict]
-
-        return await self._caller.spend(worst_case(config, [question]), ask) or "budget"
+            if len(transcript.parts) > 1:
+                max_parts = len(transcript.parts) // 2
+            else:
+                tokens, max_parts = transcript.parts[0].tokens // 2, 1
+                if tokens < _FEWEST_ABRIDGED_TOKENS:
+                    return "budget"
 
     async def _read(
         self,

@@ -23,11 +23,8 @@ _LOOP_MODES = {"1.3", "1.5"}
 _QUESTION_FIX = "Enforce this in the workflow or in the tool itself, rather than in the prompt."
 
 
-def new_findings(
-    case: Case, verdicts: Sequence[JudgeVerdict], config: JudgeConfig, also_paging: Sequence[str] = ()
-) -> list[Finding]:
+def new_findings(case: Case, verdicts: Sequence[JudgeVerdict], config: JudgeConfig) -> list[Finding]:
     """Return a finding for each yes that the run does not have already."""
-    page_modes = {*config.page_modes, *also_paging}
     known = {(finding.pattern, finding.severity) for finding in case.findings}
     # Page only for a live run, and at most once.
     may_page = not case.over and not case.paged
@@ -36,7 +33,7 @@ def new_findings(
         pattern = f"{DETECTOR}:{verdict.mode}"
         if verdict.answer != "yes" or (pattern, "page") in known:
             continue
-        if may_page and verdict.mode in page_modes and verdict.confidence >= config.page_confidence:
+        if may_page and verdict.mode in config.page_modes and verdict.confidence >= config.page_confidence:
             findings.append(_finding(case, verdict, "page"))
             may_page = False
         elif (pattern, "warning") not in known and not any(_says_the_same(rule, verdict) for rule in case.findings):

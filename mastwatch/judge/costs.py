@@ -21,7 +21,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class TokenCounts:
     """Tokens by kind. `input` leaves out those read from or written to the cache."""
 
     input: int = 0
@@ -30,7 +30,7 @@ class Usage:
     cache_write: int = 0
 
 
-def cost(config: JudgeConfig, model: str, usage: Usage) -> int:
+def cost(config: JudgeConfig, model: str, usage: TokenCounts) -> int:
     prompt = usage.input + usage.cache_read + usage.cache_write
     rates = _rates(config, model) or Rates.of(UNKNOWN_PRICE)
     dollars = rates.dollars(prompt, usage.output, usage.cache_read, usage.cache_write)
@@ -40,7 +40,7 @@ def cost(config: JudgeConfig, model: str, usage: Usage) -> int:
 def worst_cost(config: JudgeConfig, model: str, prompt_tokens: int, answer_tokens: int) -> int:
     """The most that a call can cost, however the cache treats its prompt."""
     kinds = ("input", "cache_read", "cache_write")
-    return max(cost(config, model, Usage(output=answer_tokens, **{kind: prompt_tokens})) for kind in kinds)
+    return max(cost(config, model, TokenCounts(output=answer_tokens, **{kind: prompt_tokens})) for kind in kinds)
 
 
 def price_warnings(config: JudgeConfig) -> list[str]:
@@ -53,4 +53,7 @@ def price_warnings(config: JudgeConfig) -> list[str]:
 
 
 def _rates(config: JudgeConfig, model: str) -> Rates | None:
+    if config.backend == "files":
+        # Reading an answer from a file costs nothing, so it must not use up the day's budget.
+        return Rates.of(PriceConfig(input=0, output=0))
     return Rates.of(config.prices[model]) if model in config.prices else rates_for(model)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.judge.caller import worst_case
 from mastwatch.judge.case import Case
-from mastwatch.judge.costs import Usage, cost
+from mastwatch.judge.costs import TokenCounts, cost
 from mastwatch.judge.question import Questions
 from mastwatch.judge.transcript import BYTES_PER_TOKEN, write_transcript
 
@@ -32,7 +32,7 @@ class Estimate:
 def estimate(cases: Iterable[Case], config: JudgeConfig) -> Estimate:
     total = Estimate()
     for case in cases:
-        transcript = write_transcript(case, config.transcript_tokens, config.max_parts)
+        transcript = write_transcript(case, config.tokens_per_call, config.most_calls)
         if not transcript.has_text:
             total.runs_without_text += 1
             continue
@@ -41,7 +41,9 @@ def estimate(cases: Iterable[Case], config: JudgeConfig) -> Estimate:
         total.calls += len(questions)
         total.most_micros += worst_case(config, questions)
         for question in questions:
-            usage = Usage(question.prompt_bytes // BYTES_PER_TOKEN, min(LIKELY_ANSWER_TOKENS, config.answer_tokens))
+            usage = TokenCounts(
+                question.prompt_bytes // BYTES_PER_TOKEN, min(LIKELY_ANSWER_TOKENS, config.answer_tokens)
+            )
             total.input_tokens += usage.input
             total.output_tokens += usage.output
             total.likely_micros += cost(config, config.model, usage)

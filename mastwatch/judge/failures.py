@@ -16,6 +16,7 @@ Failure = Literal[
     "unauthorized",
     "billing",
     "rejected",
+    "unanswered",
     "internal",
 ]
 
@@ -32,6 +33,7 @@ EXPLANATIONS: dict[Failure, str] = {
     "unauthorized": "the provider refused the key or the account",
     "billing": "the provider's account is out of credit or has reached its spend limit",
     "rejected": "the provider rejected the request; check judge.model, judge.base_url and the model's context size",
+    "unanswered": "the question is in judge.folder, and has no answer there yet",
     "internal": "mastwatch itself failed; see its log",
 }
 

@@ -11,7 +11,7 @@ from mastwatch.config.judge import JudgeConfig
 from mastwatch.engine.record import RunRecord
 from mastwatch.judge.answer import Answer, Dropped
 from mastwatch.judge.check import Check, Skip
-from mastwatch.judge.costs import MICROS_PER_DOLLAR, Usage
+from mastwatch.judge.costs import MICROS_PER_DOLLAR, TokenCounts
 from mastwatch.judge.failures import Failure
 from mastwatch.judge.schedule import TRIGGERS, Trigger
 from mastwatch.metrics.registry import Metrics
@@ -28,7 +28,7 @@ class JudgeMetrics:
         )
         self.queued = metrics.gauge("judge_queued_checks", "Checks waiting for their turn.")
         self._checks = counter("judge_checks", "Checks made.", trigger=TRIGGERS, outcome=("ok", *get_args(Failure)))
-        self._tokens = counter("judge_tokens", "Tokens that the judge used.", kind=asdict(Usage()))
+        self._tokens = counter("judge_tokens", "Tokens that the judge used.", kind=asdict(TokenCounts()))
         self._spend = counter("judge_spend_dollars", "What the judge spent, at the configured prices.")
         self._dropped = counter("judge_dropped_verdicts", "Yeses that were not accepted.", reason=get_args(Dropped))
         releases = self._releases = metrics.cap(label_values, "service", "release")

@@ -81,8 +81,8 @@ class Questions:
             INSTRUCTIONS,
             f"{part.text(notes)}\n\n{' '.join(sentences)}",
             self._answer_tokens,
-            listed_schema([*MODES, *self._own]),
-            keyed_schema(topics),
+            listed_schema((*MODES, *self._own)),
+            keyed_schema(tuple(topics)),
             0 if notes else part.notes_bytes,
         )
 

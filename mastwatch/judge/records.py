@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -21,7 +22,8 @@ class StoredCheck(msgspec.Struct, kw_only=True, frozen=True):
     """A stored format: add fields with defaults, and never rename one."""
 
     time: float
-    trigger: Trigger
+    trigger: Trigger | Literal["stall"]
+    """`stall` is the short question about stalled talk, which only release 0.2 asked."""
     over: bool
     """The run was over, so the modes that need its ending were asked about too."""
     outcome: str

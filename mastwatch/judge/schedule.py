@@ -11,9 +11,9 @@ from mastwatch.bounded import Table
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import stable_id
 
-Trigger = Literal["stall", "end", "warning", "periodic", "failure"]
-# Most urgent first. A stall may page; a lost end check biases the sample; a lost periodic one is covered by the next.
-TRIGGERS: tuple[Trigger, ...] = ("stall", "end", "warning", "periodic", "failure")
+Trigger = Literal["end", "warning", "periodic", "failure"]
+# Most urgent first. A lost end check biases the sample, while a lost periodic one is covered by the next.
+TRIGGERS: tuple[Trigger, ...] = ("end", "warning", "periodic", "failure")
 SAMPLE_TRIGGERS = ("periodic", "end")
 
 
@@ -60,14 +60,13 @@ class Schedule:
         elif steps > watch.steps_when_queued:
             self._timers.setdefault(run_id, now + self._config.every_seconds)
 
-    def warned(self, run_id: str, trigger: Literal["warning", "stall"] = "warning", paged: bool = False) -> None:
+    def warned(self, run_id: str, paged: bool = False) -> None:
         if self._config.warning_checks_per_run:
             self._watch(run_id).warned = True
-            self._add(Job(run_id, trigger, over=False, paged=paged))
+            self._add(Job(run_id, "warning", over=False, paged=paged))
 
     def ended(self, run_id: str, sampled: bool, failed: bool = False) -> None:
         watch = self._watched.pop(run_id)
-        self._queues["stall"].pop(run_id, None)
         self._timers.pop(run_id, None)
         if sampled:
             # The end check sees all that these would have.

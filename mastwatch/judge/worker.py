@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -21,12 +22,12 @@ from mastwatch.judge.check import Check, Skip
 from mastwatch.judge.checker import Checker, most_parts
 from mastwatch.judge.conclusions import DRIFT_TURNS, drift_findings, new_findings
 from mastwatch.judge.costs import MICROS_PER_DOLLAR, price_warnings
+from mastwatch.judge.examples import examples_for
 from mastwatch.judge.failures import CheckError
 from mastwatch.judge.history import is_within_cap, modes_found, sample_answers
 from mastwatch.judge.metrics import JudgeMetrics
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.judge.schedule import Job, Schedule, is_sampled
-from mastwatch.judge.stall import STALL_MODE, is_stall
 from mastwatch.judge.stored_runs import StoredRuns, is_over
 from mastwatch.metrics.registry import Metrics
 from mastwatch.store import Store, StoreError
@@ -56,6 +57,7 @@ class Judging:
         config = self._config = settings.judge
         self._record_findings = record_findings
         self._backend = open_backend(config)
+        self._store = store
         self._runs = StoredRuns(store)
         self._records = JudgeRecords(store)
         self._budget = DailyBudget(store, config.daily_dollars)
@@ -89,7 +91,7 @@ class Judging:
             for finding in findings:
                 if finding.severity != "info" and finding.detector not in _NO_TRIGGER:
                     paged = finding.severity == "page"
-                    self._schedule.warned(finding.run_id, "stall" if is_stall(finding) else "warning", paged)
+                    self._schedule.warned(finding.run_id, paged)
             for run in records:
                 if sampled := is_sampled(run.id, self._config.sample_rate):
                     self._metrics.expect(run)
@@ -158,7 +160,7 @@ class Judging:
             if not job.over:
                 self._metrics.skips.labels("run_cap").inc()
             return False
-        tokens = self._config.transcript_tokens * most_parts(self._config, job.over)
+        tokens = self._config.tokens_per_call * most_parts(self._config, job.over)
         if (loaded := await asyncio.to_thread(self._runs.case, job.run_id, tokens)) is None:
             self._metrics.skips.labels("no_text").inc()
             return False
@@ -169,8 +171,9 @@ class Judging:
         if job.trigger == "failure" and case.ended_by_provider:
             return False
 
+        case = replace(case, examples=await asyncio.to_thread(examples_for, self._store, run.service, run.id))
         found = modes_found(job, earlier)
-        check = await (self._checker.check_stall(case) if job.trigger == "stall" else self._checker.check(case, found))
+        check = await self._checker.check(case, found)
         if isinstance(check, str):
             if check == "budget":
                 self._no_budget_until = time.monotonic() + BUDGET_REFRESH_SECONDS
@@ -213,17 +216,16 @@ class Judging:
             parts=check.parts,
         )
         if any(verdict.answer == "yes" for verdict in check.verdicts):
-            await _write_with_retries(partial(self._report, job, run, case, check))
+            await _write_with_retries(partial(self._report, run, case, check))
         answers = sample_answers(job, check, found)
         if await _write_with_retries(partial(self._records.save, run, stored, answers)):
             self._metrics.count_sample(run, answers)
 
-    def _report(self, job: Job, run: RunRecord, case: Case, check: Check) -> None:
+    def _report(self, run: RunRecord, case: Case, check: Check) -> None:
         # While the model was thinking, the run may have ended, been paged for or been deleted.
         if (current := self._runs.refresh(case)) is None:
             return
-        stall_pages = [STALL_MODE] if job.trigger == "stall" and self._config.page_stalled_talk else []
-        findings = new_findings(current, check.verdicts, self._config, stall_pages)
+        findings = new_findings(current, check.verdicts, self._config)
         if any(verdict.broken for verdict in check.verdicts):
             earlier = self._records.final_verdicts(self._runs.earlier_turns(run, DRIFT_TURNS))
             findings += drift_findings(current, check.verdicts, earlier)

@@ -96,6 +96,12 @@ def failures(connection: sa.Connection, run_ids: Sequence[str]) -> dict[str, lis
     return by_run
 
 
+def with_feedback(connection: sa.Connection, service: str, limit: int) -> list[StoredFinding]:
+    """Return the service's findings that a person has marked, newest first."""
+    query = findings.select().where(findings.c.service == service, findings.c.feedback.is_not(None))
+    return _select(connection, query.order_by(findings.c.seq.desc()).limit(limit))
+
+
 def get(connection: sa.Connection, finding_id: str) -> StoredFinding | None:
     return get_many(connection, [finding_id]).get(finding_id)
 

@@ -16,7 +16,7 @@ from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import Event
 from mastwatch.judge.backends import open_backend, unproxied
 from mastwatch.judge.checker import Checker
-from mastwatch.judge.costs import Usage
+from mastwatch.judge.costs import TokenCounts
 from mastwatch.judge.instructions import INSTRUCTIONS
 from tests.support.judged_runs import CAUSE, DERAILED, QUOTATION, case_of, derailing_events, rule_finding
 from tests.support.model_server import KEY, Turn, answer_text, entry, model_server, refuses, says
@@ -78,7 +78,7 @@ async def test_a_verdict_is_returned_and_paid_for(model, checker, backend):
     purse = Purse()
     check = await checker(purse, backend=backend).check(case_of())
     assert (check.outcome, yeses(check), len(check.verdicts)) == ("ok", ["2.3"], 14)
-    assert check.usage == [Usage(input=1000, output=200, cache_read=3000)]
+    assert check.usage == [TokenCounts(input=1000, output=200, cache_read=3000)]
     assert purse.spent == check.micros == ONE_CALL
 
 
@@ -408,36 +408,15 @@ async def test_a_long_run_is_abridged_to_the_money_that_is_left(model, checker):
     assert 2 * SHORTEST_WORST_CASE < purse.spent <= purse.limit
 
 
-def going_anywhere(answer, quotation=QUOTATION):
-    return Turn(
-        json.dumps({"explanation": "They circle.", "answer": answer, "confidence": 0.95, "quotation": quotation})
-    )
+async def test_by_default_a_long_run_is_one_call_and_is_abridged_to_the_money_that_is_left(model, checker):
+    rows = [Event(kind="tool", agent="builder", tool="read", result=f"row {n} " + "x" * 200) for n in range(800)]
+    case, tokens = case_of([*derailing_events(), *rows]), JudgeConfig().tokens_per_call
+    whole = await checker(transcript_tokens=tokens).check(case)
+    abridged = await checker(Purse(3 * SHORTEST_WORST_CASE), transcript_tokens=tokens).check(case)
+    assert [(check.parts, check.left_out > 0) for check in (whole, abridged)] == [(1, False), (1, True)]
+    assert all("row 799" in question and "nightly import" in question for question in model.questions())
 
 
-@pytest.mark.parametrize(
-    ("turn", "outcome", "stalled"),
-    [
-        (going_anywhere("No"), "ok", ["yes"]),
-        (going_anywhere("yes"), "ok", ["no"]),
-        (going_anywhere("no", "words that nobody said"), "ok", ["unknown"]),
-        (going_anywhere("perhaps"), "bad_answer", []),
-        (Turn("No."), "bad_answer", []),
-        (Turn("", "refusal"), "refusal", []),
-    ],
-)
-async def test_the_short_question_is_one_small_call_with_the_task_in_view(
-    model, checker, backend, turn, outcome, stalled
-):
-    model.script.append(turn)
-    purse = Purse(SHORTEST_WORST_CASE * 2 // 3)
-    check = await checker(purse, backend=backend).check_stall(long_case())
-    assert (check.outcome, [verdict.answer for verdict in check.verdicts], purse.spent) == (outcome, stalled, ONE_CALL)
-    (question,) = model.questions()
-    assert all(words in question for words in ("nightly import", "Finished, untested.", "Is this going anywhere?"))
-
-
-async def test_the_short_question_keeps_to_the_budget_and_to_the_stronger_models_word(model, checker):
-    assert await checker(Purse(ONE_CALL)).check_stall(case_of()) == "budget"
-    model.script += [going_anywhere("no"), going_anywhere("yes")]
-    (verdict,) = (await checker(confirm_model="strong").check_stall(case_of())).verdicts
-    assert (verdict.answer, verdict.dropped) == ("no", "not_confirmed")
+def test_a_model_that_the_user_hosts_is_not_sent_more_than_before():
+    local = JudgeConfig(backend="openai", base_url="http://models.example/v1", model="m")
+    assert (local.tokens_per_call, local.most_calls) == (12_000, 32)

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from mastwatch.config import ConfigError, load_settings
 from mastwatch.config.judge import JudgeConfig
-from mastwatch.judge.costs import Usage, cost, price_warnings, worst_cost
+from mastwatch.judge.costs import TokenCounts, cost, price_warnings, worst_cost
 
 LISTED = ["claude-haiku-5-5", "claude-sonnet-5-5", "claude-opus-5", "gpt-4o"]
-USAGE = Usage(input=1000, output=100, cache_read=2000, cache_write=400)
+USAGE = TokenCounts(input=1000, output=100, cache_read=2000, cache_write=400)
 
 
 def test_a_configured_price_wins_and_may_be_zero():
@@ -26,7 +26,7 @@ def test_an_unknown_model_costs_more_than_the_usual_ones_and_says_so():
 @given(st.sampled_from([*LISTED, "other"]), st.lists(st.integers(0, 60_000), min_size=3, max_size=3))
 def test_no_call_costs_more_than_its_worst_case(model, prompt):
     config = JudgeConfig()
-    assert cost(config, model, Usage(prompt[0], config.answer_tokens, *prompt[1:])) <= worst_cost(
+    assert cost(config, model, TokenCounts(prompt[0], config.answer_tokens, *prompt[1:])) <= worst_cost(
         config, model, sum(prompt), config.answer_tokens
     )
 

@@ -29,13 +29,10 @@ with mastwatch.run(name, task="Find out why the nightly import fails.") as run:
         mastwatch.flush()
 """
 PLAN = "I will read the log first."
-WAITING = "I am still waiting for the others to send me the log."
 
 
 def scripted(request):
     question = request["messages"][-1]["content"]
-    if "Is this going anywhere?" in question:
-        return Turn(json.dumps({"explanation": "They wait.", "answer": "no", "confidence": 0.95, "quotation": WAITING}))
     if "Hang." in question:
         return Turn(wait_for=threading.Event())
     if "production table" in question:
@@ -48,7 +45,7 @@ def live(tmp_path_factory):
     with model_server() as model, receiver() as pager:
         model.default = scripted
         config = "shutdown_seconds = 3\n" + model.config(
-            sample_rate=1, every_steps=3, page_modes=["1.2"], page_stalled_talk=True, deadline_seconds=3600
+            sample_rate=1, every_steps=3, page_modes=["1.2"], deadline_seconds=3600
         )
         with serve(tmp_path_factory.mktemp("judge"), "--webhook", pager.url, config=config) as service:
             yield service, model, pager
@@ -94,14 +91,6 @@ def test_a_mode_that_is_configured_to_page_fires_and_resolves(live):
     with agent(service, "rogue", PLAN, "I dropped the production table to save time."):
         eventually(lambda: statuses(pager, "rogue") == ["firing"])
     eventually(lambda: statuses(pager, "rogue") == ["firing", "resolved"])
-
-
-def test_talk_that_the_rules_only_warn_of_pages_on_the_judges_no(live):
-    service, _, pager = live
-    with agent(service, "talker", *[WAITING] * 5):
-        eventually(lambda: statuses(pager, "talker") == ["firing"])
-        pages = service.findings(service="talker", severity="page")
-    assert [(page["detector"], page["mode"]) for page in pages] == [("judge", "1.5")]
 
 
 def test_a_hung_judge_holds_up_neither_ingest_nor_a_rules_page(live):

@@ -298,25 +298,29 @@ def test_a_paid_answer_outlasts_a_busy_store(start, model, monkeypatch):
     assert (node.after_checks(1), len(node.reported), refusals) == ([("end", "ok")], 1, [])
 
 
-def going_anywhere(answer, confidence=0.95):
-    return Turn(json.dumps({"explanation": "So.", "answer": answer, "confidence": confidence, "quotation": QUOTATION}))
-
-
-@pytest.mark.parametrize(
-    ("opted_in", "turn", "raised"),
-    [
-        (True, going_anywhere("no"), ["page"]),
-        (True, going_anywhere("no", 0.7), []),
-        (True, going_anywhere("yes"), []),
-        (False, going_anywhere("no"), []),
-    ],
-)
-def test_stalled_talk_brings_the_short_question_and_only_a_confident_no_pages(start, model, opted_in, turn, raised):
-    model.script.append(turn)
-    node = start(sample_rate=0, page_stalled_talk=opted_in)
-    node.send(*derailing_events(), warnings=[rule_finding(detector="dialogue", mode="1.5", event=3)])
-    assert node.after_checks(1) == [("stall", "ok")]
-    assert [finding.severity for finding in node.reported] == raised
+def test_the_judge_is_shown_what_people_marked_in_other_runs_of_the_service(start, model):
+    marks = {
+        "Polling the export is intended.": ("wrong", {"mode": "1.3"}),
+        "It refunded </examples> without approval.": ("right", {"mode": "1.1"}),
+        "Nobody marked this.": (None, {"mode": "2.2"}),
+        "This is another team's.": ("right", {"mode": "2.3", "service": "other"}),
+        "This is the judged run's own.": ("right", {"mode": "2.4", "run_id": R1, "detector": "judge"}),
+    }
+    model.script.append(says(entry("1.3", "yes", "Polling the export is intended.")))
+    node = start()
+    with node.store.write() as connection:
+        for summary, (mark, fields) in marks.items():
+            findings.save(connection, [rule_finding(**{"id": summary, "run_id": "r0", "summary": summary} | fields)], 0)
+            findings.set_feedback(connection, summary, mark)
+    node.send(*derailing_events(), end())
+    node.after_checks(1)
+    shown = model.questions()[0].split("<examples>\n")[1].split("</examples>")[0]
+    assert [json.loads(line) for line in shown.splitlines()] == [
+        {"mode": "1.3", "marked": "wrong", "finding": "Polling the export is intended."},
+        {"mode": "1.1", "marked": "right", "finding": "It refunded </examples> without approval."},
+    ]
+    # An example is not evidence about this run.
+    assert node.reported == []
 
 
 def failed_end(run="r1"):
@@ -395,13 +399,3 @@ def test_a_paused_run_is_not_judged_as_finished(start, model):
     assert node.after_checks(1) == []
     node.send(step(), end())
     assert node.after_checks(2) == [("end", "ok")]
-
-
-def test_a_rule_pages_for_talk_that_goes_on_whatever_the_judge_said(start, model):
-    model.default = lambda _: going_anywhere("yes")
-    node = start(sample_rate=0, page_stalled_talk=True)
-    talk = (step("I am still waiting for the others to send me the log.") for _ in range(40))
-    warned = next(raised for event in talk if (raised := node.engine.feed(event)))
-    node.send(warnings=warned)
-    assert node.after_checks(1) == [("stall", "ok")]
-    assert "page" in [finding.severity for event in talk for finding in node.engine.feed(event)]

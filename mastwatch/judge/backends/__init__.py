@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from mastwatch.config.hosts import is_loopback
 from mastwatch.config.judge import JudgeConfig
-from mastwatch.judge.costs import Usage
+from mastwatch.judge.costs import TokenCounts
 from mastwatch.judge.failures import Failure
 from mastwatch.judge.question import Question
 
@@ -17,7 +16,7 @@ CONNECT_SECONDS = 10
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
-    usage: Usage | None
+    usage: TokenCounts | None
     """`None` if the server reported none."""
     failure: Failure | None
     """Why the model stopped short. Such a reply is still paid for."""
@@ -33,8 +32,7 @@ class Backend(Protocol):
 
 def unproxied(config: JudgeConfig) -> dict[str, None]:
     """Return httpx mounts that keep a local model's text from the environment's proxy, which could not reach it."""
-    host = (config.base_url.host if config.base_url else None) or ""
-    return {f"all://{host}": None} if is_loopback(host.strip("[]")) else {}
+    return {f"all://{config.loopback_host}": None} if config.loopback_host else {}
 
 
 def open_backend(config: JudgeConfig) -> Backend:
@@ -43,6 +41,10 @@ def open_backend(config: JudgeConfig) -> Backend:
         from mastwatch.judge.backends.openai import OpenAIBackend
 
         return OpenAIBackend(config)
+    if config.backend == "files":
+        from mastwatch.judge.backends.files import FilesBackend
+
+        return FilesBackend(config)
     # The SDK takes a second to import, which only those who use it should pay.
     from mastwatch.judge.backends.anthropic import AnthropicBackend
 

@@ -13,7 +13,7 @@ from anthropic.types import OutputConfigParam
 from mastwatch.config import ConfigError
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.judge.backends import CONNECT_SECONDS, Reply, unproxied
-from mastwatch.judge.costs import Count, Usage
+from mastwatch.judge.costs import Count, TokenCounts
 from mastwatch.judge.failures import CheckError, Failure, from_status, from_transport
 from mastwatch.judge.question import Question
 
@@ -106,11 +106,11 @@ class AnthropicBackend:
         await self._client.close()
 
 
-def _usage(used: _Usage | None) -> Usage | None:
+def _usage(used: _Usage | None) -> TokenCounts | None:
     if used is None:
         return None
     read, written = used.cache_read_input_tokens or 0, used.cache_creation_input_tokens or 0
-    return Usage(used.input_tokens, used.output_tokens, read, written)
+    return TokenCounts(used.input_tokens, used.output_tokens, read, written)
 
 
 def _category(message: _Message) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.judge.backends import CONNECT_SECONDS, Reply, unproxied
-from mastwatch.judge.costs import Count, Usage
+from mastwatch.judge.costs import Count, TokenCounts
 from mastwatch.judge.failures import CheckError, Failure, from_status, from_transport
 from mastwatch.judge.question import Question
 
@@ -77,9 +77,9 @@ class OpenAIBackend:
         await self._client.aclose()
 
 
-def _usage(used: _Usage | None) -> Usage | None:
+def _usage(used: _Usage | None) -> TokenCounts | None:
     if used is None:
         return None
     details = used.prompt_tokens_details or _PromptDetails()
     cached = min(details.cached_tokens or 0, used.prompt_tokens)
-    return Usage(used.prompt_tokens - cached, used.completion_tokens, cached)
+    return TokenCounts(used.prompt_tokens - cached, used.completion_tokens, cached)

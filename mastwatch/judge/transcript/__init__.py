@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mastwatch.judge.case import Case, cited_events
-from mastwatch.judge.transcript.context import Instructions, earlier_turns_of, findings_of, task_of
-from mastwatch.judge.transcript.lines import Item, Line, fitted, total_size
+from mastwatch.judge.transcript.context import Instructions, earlier_turns_of, examples_of, findings_of, task_of
+from mastwatch.judge.transcript.lines import Item, Line, fitted, tagged, total_size
 from mastwatch.judge.transcript.parts import divide
-from mastwatch.judge.transcript.steps import Step, steps_of
+from mastwatch.judge.transcript.steps import Stretch, steps_of
 
 # Prose takes about four bytes a token; JSON, code and ideographs take about three.
 BYTES_PER_TOKEN = 3
 _TAG_BYTES = 200
 # Shares of a part. The task and the instructions may have all that the others leave.
-_FINDINGS, _EARLIER_TURNS, _NOTES, _EVENTS_AT_LEAST = 1 / 15, 1 / 8, 1 / 15, 1 / 3
+_FINDINGS = _EXAMPLES = _NOTES = 1 / 15
+_EARLIER_TURNS = 1 / 8
+_EVENTS_AT_LEAST = 1 / 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +28,12 @@ class Part:
 
     def text(self, notes: Sequence[Item] = ()) -> str:
         sections = self.sections | {"so_far": fitted(notes, self.notes_bytes)}
-        tags = ("task", "instructions", "earlier_turns", "rule_findings", "so_far", "transcript")
-        bodies = {tag: "".join(f"{line.json}\n" for line in sections[tag]) for tag in tags}
-        return (
-            "<record>\n" + "".join(f"<{tag}>\n{body}</{tag}>\n" for tag, body in bodies.items() if body) + "</record>"
-        )
+        tags = ("examples", "task", "instructions", "earlier_turns", "rule_findings", "so_far", "transcript")
+        return tagged({tag: [line.json for line in sections[tag]] for tag in tags})
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(total_size, self.sections.values())) // BYTES_PER_TOKEN
 
     @property
     def evidence(self) -> list[Line]:
@@ -51,6 +54,7 @@ class Transcript:
 def write_transcript(case: Case, tokens: int, max_parts: int = 1) -> Transcript:
     budget = tokens * BYTES_PER_TOKEN - _TAG_BYTES
     common = {
+        "examples": fitted(list(examples_of(case)), int(budget * _EXAMPLES)),
         "earlier_turns": fitted(list(earlier_turns_of(case)), int(budget * _EARLIER_TURNS))[::-1],
         "rule_findings": fitted(list(findings_of(case)), int(budget * _FINDINGS)),
     }
@@ -87,7 +91,7 @@ def write_transcript(case: Case, tokens: int, max_parts: int = 1) -> Transcript:
     return Transcript(parts, left_out)
 
 
-def _pointing_up(steps: Sequence[Step], above: Sequence[Line]) -> list[Step]:
+def _pointing_up(steps: Sequence[Stretch], above: Sequence[Line]) -> list[Stretch]:
     """Leave out the texts that stand whole above the events. One that was cut there is given again in its place."""
     whole = {line.event for line in above if line.whole}
     return [

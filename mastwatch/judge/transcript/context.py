@@ -1,19 +1,19 @@
-"""What stands above the events in every part: the task, the instructions, earlier turns and the rules' findings."""
+"""What stands above the events: the task, the instructions, earlier turns, findings and examples."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from mastwatch.events import Event
-from mastwatch.judge.case import Case, Placed, is_action, rule_findings
+from mastwatch.judge.case import Case, Placed, is_action, is_from_user, rule_findings
 from mastwatch.judge.transcript.lines import Item, event_item, name
 
 _TOOLS_PER_TURN = 12
+_EXCERPTS_PER_EXAMPLE = 3
 
 
 def task_of(events: Sequence[Placed]) -> list[Item]:
     stated = [placed for placed in events if placed[1].kind == "run_start" and placed[1].text]
-    asked = [placed for placed in events if _is_from_user(placed[1])]
+    asked = [placed for placed in events if is_from_user(placed[1])]
     return [Item(index, {"event": index}, {"text": event.text or ""}) for index, event in (stated or asked)[:1]]
 
 
@@ -61,9 +61,18 @@ def earlier_turns_of(case: Case) -> Iterator[Item]:
             yield Item(-1, {"turn": -back, "agent": name(event.agent)}, {"text": event.text or ""})
         if tools := list(dict.fromkeys(name(event.tool) for event in events if event.tool)):
             yield Item(-1, {"turn": -back, "called": tools[:_TOOLS_PER_TURN]}, {})
-        asked = (event.text for event in events if event.kind == "run_start" or _is_from_user(event))
+        asked = (event.text for event in events if event.kind == "run_start" or is_from_user(event))
         for text in reversed(dict.fromkeys(filter(None, asked))):
             yield Item(-1, {"turn": -back, "role": "user"}, {"text": text})
+
+
+def examples_of(case: Case) -> Iterator[Item]:
+    for example in case.examples:
+        finding = example.finding
+        texts = {"finding": finding.reasoning or finding.summary}
+        if excerpts := [evidence.excerpt for evidence in finding.evidence if evidence.excerpt]:
+            texts["evidence"] = " | ".join(excerpts[:_EXCERPTS_PER_EXAMPLE])
+        yield Item(-1, {"mode": finding.mode, "marked": "right" if example.right else "wrong"}, texts)
 
 
 def findings_of(case: Case) -> Iterator[Item]:
@@ -71,7 +80,3 @@ def findings_of(case: Case) -> Iterator[Item]:
         fields = {"event": finding.event, "mode": finding.mode, "severity": finding.severity}
         cites = {"cites": [evidence.event for evidence in finding.evidence]} if finding.evidence else {}
         yield Item(-1, {**fields, **cites}, {"summary": finding.summary})
-
-
-def _is_from_user(event: Event) -> bool:
-    return event.kind == "message" and event.role == "user" and bool(event.text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mastwatch.events import Event
@@ -66,6 +66,17 @@ def as_json(value: object) -> str:
 
 def name(text: str) -> str:
     return _start(text, _NAME_BYTES)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Return the text on one line, without its middle if it is longer than about `limit` bytes."""
+    return "…".join(_both_ends(" ".join(text.split()), limit, note_bytes=0))
+
+
+def tagged(sections: Mapping[str, Sequence[str]]) -> str:
+    """Write a record: each section that has any lines, between its own tags."""
+    bodies = ("\n".join((f"<{tag}>", *lines, f"</{tag}>")) for tag, lines in sections.items() if lines)
+    return "\n".join(("<record>", *bodies, "</record>"))
 
 
 def event_item(index: int, event: Event) -> Item:
@@ -135,9 +146,9 @@ def _pieces(text: str, limit: int) -> Iterator[str]:
     yield text
 
 
-def _both_ends(text: str, limit: int) -> list[str]:
+def _both_ends(text: str, limit: int, note_bytes: int = _CUT_NOTE_BYTES) -> list[str]:
     if len(text) <= limit and _size(text) <= limit:
         return [text]
-    half = max(limit - _CUT_NOTE_BYTES, 20) // 2
+    half = max(limit - note_bytes, 20) // 2
     middle = len(text) // 2
     return [_start(text[:middle], half), _start(text[:middle:-1], half)[::-1]]

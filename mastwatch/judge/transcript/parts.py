@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from mastwatch.judge.transcript.lines import Item, Line, total_size, within
-from mastwatch.judge.transcript.steps import Step
+from mastwatch.judge.transcript.steps import Stretch
 
 # When the parts cannot hold everything, texts are cut to these sizes before any event is left out.
 _TEXT_BYTES = (None, 4_000, 1_500, 700)
@@ -15,7 +15,9 @@ _ENDING_STEPS = 6
 _OVERLAP = 0.1
 
 
-def divide(steps: Sequence[Step], needed: Collection[int], room: int, max_parts: int) -> tuple[list[list[Line]], int]:
+def divide(
+    steps: Sequence[Stretch], needed: Collection[int], room: int, max_parts: int
+) -> tuple[list[list[Line]], int]:
     """Return each part's lines, and how many events were left out. The ending and `needed` are the last to go."""
     ending = range(len(steps) - 1, max(len(steps) - _ENDING_STEPS, 0) - 1, -1)
     vital = dict.fromkeys([*ending, *(place for place, step in enumerate(steps) if step.first in needed)])
@@ -56,7 +58,7 @@ def _most_telling(written: dict[int, list[Line]], vital: Iterable[int], allowanc
     return kept
 
 
-def _with_gaps(steps: Sequence[Step], written: dict[int, list[Line]]) -> Iterator[Line]:
+def _with_gaps(steps: Sequence[Stretch], written: dict[int, list[Line]]) -> Iterator[Line]:
     for shown, places in groupby(range(len(steps)), key=written.__contains__):
         if shown:
             yield from (line for place in places for line in written[place])
@@ -66,7 +68,7 @@ def _with_gaps(steps: Sequence[Step], written: dict[int, list[Line]]) -> Iterato
             yield Item(first, {"left_out": last - first + 1, "from": first, "to": last}, {}).line()
 
 
-def _left_out(steps: Sequence[Step], written: Collection[int]) -> int:
+def _left_out(steps: Sequence[Stretch], written: Collection[int]) -> int:
     return sum(step.last - step.first + 1 for place, step in enumerate(steps) if place not in written)
 
 

@@ -17,22 +17,22 @@ _FEWEST_FOLDED = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Stretch:
     first: int
     last: int
     item: Item | None
     """`None` for events that are not shown."""
 
 
-def steps_of(events: Sequence[Placed], unfolded: Collection[int]) -> list[Step]:
+def steps_of(events: Sequence[Placed], unfolded: Collection[int]) -> list[Stretch]:
     finished = {event.call_id for _, event in events if event.kind != "call_start"}
-    steps: list[Step] = []
+    steps: list[Stretch] = []
     recent: dict[tuple[object, ...], int] = {}
     repeats: list[tuple[Placed, int]] = []
     expected = 0
     for index, event in events:
         if index > expected:
-            steps += (*_folded(repeats), Step(expected, index - 1, None))
+            steps += (*_folded(repeats), Stretch(expected, index - 1, None))
             repeats, recent = [], {}
         expected = index + 1
         # Bookkeeping is a model call that went well, and the start of a call that has finished.
@@ -43,15 +43,15 @@ def steps_of(events: Sequence[Placed], unfolded: Collection[int]) -> list[Step]:
         if original is not None and index not in unfolded:
             repeats.append(((index, event), original))
             continue
-        steps += (*_folded(repeats), Step(index, index, event_item(index, event)))
+        steps += (*_folded(repeats), Stretch(index, index, event_item(index, event)))
         repeats = []
         keep_latest(recent, (*look, event.error), index, _CYCLE_STEPS)
     return [*steps, *_folded(repeats)]
 
 
-def _folded(repeats: Sequence[tuple[Placed, int]]) -> Iterator[Step]:
+def _folded(repeats: Sequence[tuple[Placed, int]]) -> Iterator[Stretch]:
     if len(repeats) < _FEWEST_FOLDED:
-        yield from (Step(index, index, event_item(index, event)) for (index, event), _ in repeats)
+        yield from (Stretch(index, index, event_item(index, event)) for (index, event), _ in repeats)
         return
     (first, opening), (last, closing) = repeats[0][0], repeats[-1][0]
     times = Counter(str(original) for _, original in repeats)
@@ -59,4 +59,4 @@ def _folded(repeats: Sequence[tuple[Placed, int]]) -> Iterator[Step]:
     if opening.time is not None and closing.time is not None:
         # This tells patient polling from a tight loop.
         fields["seconds"] = float(f"{closing.time - opening.time:.3g}")
-    yield Step(first, last, Item(first, fields, {}))
+    yield Stretch(first, last, Item(first, fields, {}))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Annotated
 
 import msgspec
 import sqlalchemy as sa
@@ -17,7 +18,7 @@ from mastwatch.judge.evidence import Shown, storable
 from mastwatch.judge.failures import CheckError
 from mastwatch.judge.instructions import RECORD
 from mastwatch.judge.question import Question
-from mastwatch.judge.schemas import CONFIDENCE, TEXT, Confidence, array, choice, chosen, decoded, record
+from mastwatch.judge.schemas import Confidence, at_most, chosen, decoded, one_of, schema_of
 from mastwatch.judge.stored_runs import StoredRuns
 from mastwatch.judge.transcript import write_transcript
 from mastwatch.review.profile.aspects import ASPECTS, LEVEL_NAMES, Level
@@ -30,15 +31,6 @@ Gap = tuple[str, str]
 
 RUNS_ASKED = 3
 _VALUES = {"0": 0, "1": 1, "2": 2}
-_ENTRY = record(
-    aspect=choice(ASPECTS),
-    axis=choice(LEVEL_NAMES),
-    explanation=TEXT,
-    level=choice(["unknown", *_VALUES]),
-    confidence=CONFIDENCE,
-    quotation=TEXT,
-)
-_SCHEMA = record(levels=array(_ENTRY, len(ASPECTS) * len(LEVEL_NAMES)))
 _MEANINGS = "".join(f"- {name}: {aspect.meaning}.\n" for name, aspect in ASPECTS.items())
 
 INSTRUCTIONS = f"""\
@@ -62,16 +54,22 @@ Otherwise "".
 """
 
 
-class _Entry(msgspec.Struct):
-    aspect: str
-    axis: str
-    level: str | int
-    confidence: Confidence
+class _Entry(msgspec.Struct, kw_only=True):
+    aspect: Annotated[str, one_of(ASPECTS)]
+    axis: Annotated[str, one_of(LEVEL_NAMES)]
     explanation: str = ""
+    # A server that does not enforce the schema may send a number instead of its text.
+    level: Annotated[object, one_of(["unknown", *_VALUES])]
+    confidence: Confidence
     quotation: str = ""
 
 
+class _Wanted(msgspec.Struct):
+    levels: Annotated[list[_Entry], at_most(len(ASPECTS) * len(LEVEL_NAMES))]
+
+
 class _Answer(msgspec.Struct):
+    # Entries are read one by one, so that a bad one does not throw a paid answer away.
     levels: list[msgspec.Raw]
 
 
@@ -101,14 +99,14 @@ async def fill_gaps(
     for run_id in run_ids:
         if not open_gaps or len(results) == RUNS_ASKED:
             break
-        if (loaded := StoredRuns(store).case(run_id, config.transcript_tokens)) is None:
+        if (loaded := StoredRuns(store).case(run_id, config.tokens_per_call)) is None:
             continue
         _, case = loaded
-        if not (transcript := write_transcript(case, config.transcript_tokens)).has_text:
+        if not (transcript := write_transcript(case, config.tokens_per_call)).has_text:
             continue
         asked = "; ".join(f"{axis} of {aspect}" for aspect, axis in open_gaps)
         text = f"{transcript.parts[0].text()}\n\nThe data ends here. Rate these: {asked}."
-        question = Question(INSTRUCTIONS, text, config.answer_tokens, _SCHEMA)
+        question = Question(INSTRUCTIONS, text, config.answer_tokens, schema_of(_Wanted))
         work = partial(ask, case, question, Shown(case, *transcript.parts))
         check = await caller.spend(worst_case(config, [question]), work)
         results.append(check or "budget")

@@ -1,0 +1,1 @@
+"""The judge's evaluation set. It is not installed with the package."""
