@@ -5,10 +5,12 @@ from __future__ import annotations
 import socket
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from urllib.parse import urlencode
 
 import msgspec
 
-from mastwatch.engine.changes import Transition
+from mastwatch.engine.incidents.incident import BUDGET, Incident
+from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.record import trace_link
 from mastwatch.events import stable_id
 from mastwatch.store.issues import Issue
@@ -71,16 +73,17 @@ def timestamp(seconds: float) -> str:
 def alert_for(transition: Transition, base_url: str, *, trace_url: str | None = None, reminder: bool = False) -> Alert:
     page, incident = transition.page, transition.incident
     labels = {
-        "alertname": BUDGET_ALERT if page.detector == "budget" else LOOPING_ALERT,
+        "alertname": BUDGET_ALERT if page.detector == BUDGET else LOOPING_ALERT,
         "severity": "page",
         "service": page.service,
         "tool": page.tool,
         "mode": page.mode,
         "run_id": page.run_id,
-        "incident": str(page.incident),
+        # A page whose run had been deleted before it was raised has no number within that run.
+        "incident": str(page.incident or page.id),
     }
     annotations = {
-        "summary": f"Run {page.run}: {incident.summary}",
+        "summary": f"Run {page.run}: {incident.summary}" if page.run else incident.summary,
         "run": page.run,
         "runs": " ".join(f"{base_url}/runs/{run_id}" for run_id in incident.runs[-LINKED_RUNS:]),
         "release": page.release,
@@ -98,14 +101,16 @@ def alert_for(transition: Transition, base_url: str, *, trace_url: str | None = 
         "finding": page.id,
         "resolution": transition.resolution,
     }
-    if page.detector == "budget":
+    if page.detector == BUDGET:
         # Money over a budget may have been well spent.
         annotations |= dict.fromkeys(("count", "tokens_wasted", "tokens_per_minute", "dollars_wasted"))
-    alert = _alert(labels, annotations, f"{base_url}/runs/{page.run_id}", transition.since)
-    if trace := trace_link(trace_url, transition.run):
+    run = transition.run
+    link = f"{base_url}/runs/{page.run_id}" if run else f"{base_url}/runs?{urlencode({'service': page.service})}"
+    alert = _alert(labels, annotations, link, transition.since)
+    if run and (trace := trace_link(trace_url, run)):
         alert.annotations["trace"] = trace
     alert.ends = transition.at if transition.resolution else None
-    alert.reminder, alert.tools = reminder, incident.tools
+    alert.reminder, alert.tools = reminder, Incident.opened_by(page).tools
     return alert
 
 

@@ -38,15 +38,17 @@ class Notification:
     @property
     def cause(self) -> str | None:
         """One sentence for several runs that have the same trouble."""
-        if len(self.firing) < 2 or not self.firing[0].about_a_run:
+        # A run that has passed two budgets has two alerts, and is still one run that spends at one rate.
+        firing = list({alert.labels.get("run_id"): alert for alert in self.firing}.values())
+        if len(firing) < 2 or not firing[0].about_a_run:
             return None
-        labels = self.firing[0].labels
+        labels = firing[0].labels
         trouble = "went over budget" if labels["alertname"] == BUDGET_ALERT else "got stuck"
         tool = f" on {labels['tool']}" if "tool" in labels else ""
-        rates = [float(rate) for alert in self.firing if (rate := alert.annotations.get("dollars_per_hour"))]
-        least = "at least " * (len(rates) < len(self.firing))
+        rates = [float(rate) for alert in firing if (rate := alert.annotations.get("dollars_per_hour"))]
+        least = "at least " * (len(rates) < len(firing))
         cost = f", burning {least}{dollars(sum(rates))} an hour" if rates else ""
-        return f"{len(self.firing):,} runs of {labels.get('service', 'a service')} {trouble}{tool}{cost}."
+        return f"{len(firing):,} runs of {labels.get('service', 'a service')} {trouble}{tool}{cost}."
 
 
 def alertmanager_body(notification: Notification, expires: float) -> object:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 import sqlalchemy as sa
 
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.engine.silences import Silence
 from mastwatch.store import events, findings, runs
 
@@ -25,7 +25,7 @@ def hint_for(connection: sa.Connection, silence: Silence) -> str | None:
 
     known = [row.finding for row in findings.search(connection, limit=RECENT, service=silence.service)]
     looping = runs.search(connection, limit=RECENT, service=silence.service, looping=True)
-    known += [run.page for run in looping if run.page]
+    known += [incident.page for run in looping for incident in run.loops if incident.page]
     if any(silence.matches(finding) for finding in known):
         return None
     if silence.tool is not None:

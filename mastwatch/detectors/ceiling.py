@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from mastwatch import wording
-from mastwatch.config.detection import DetectionConfig
 from mastwatch.detectors.step import Rule, ScoredStep
 from mastwatch.findings import Signal
 
@@ -17,10 +16,6 @@ class Ceiling(Rule):
     started: float | None = None
     paused: float | None = None
     passed: tuple[str, ...] = ()
-    paged: bool = False
-
-    def stuck(self, rules: DetectionConfig) -> bool:
-        return self.paged
 
     def observe(self, step: ScoredStep) -> Signal | None:
         rules, time, event = step.rules, step.time, step.event
@@ -44,5 +39,4 @@ class Ceiling(Rule):
 
     def _passed(self, step: ScoredStep, pattern: str, limit: str) -> Signal:
         self.passed += (pattern,)
-        self.paged |= step.rules.ceiling_severity == "page"
         return self.signal(step, None, pattern, severity=step.rules.ceiling_severity, limit=limit)

@@ -20,7 +20,7 @@ class EarlyEnd(Rule):
     def observe(self, step: ScoredStep) -> Signal | None:
         event = step.event
         if step.kind == "run_end":
-            return None if step.paged or event.stopped_by else self._end(step)
+            return None if event.stopped_by else self._end(step)
         self.excused = step.kind == "pause" or (step.kind == "model" and event.error)
         self.loose_end = None
         # Handing over to a person is how many runs are meant to end.

@@ -23,6 +23,7 @@ from mastwatch.detectors.loop import Loop
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.policy import AllowedTools, RequiredStep
 from mastwatch.detectors.provider import EmptyReply, Provider
+from mastwatch.detectors.recovery import LOOP, RECOVERY_STEPS, Recovery, opens_incident, topic_of
 from mastwatch.detectors.repeated_write import RepeatedWrite
 from mastwatch.detectors.reset import Reset
 from mastwatch.detectors.sentences import LOOPS
@@ -64,8 +65,6 @@ _BY_KIND = {kind: [at for at, rule in enumerate(_RULES) if kind in rule.kinds] f
 # `Loop` signs talk as `dialogue`. The last three look beyond a run's own steps, and are the engine's.
 _NAMES = [*(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", "baseline"]
 _STEPS = ("tool", "message", "handoff")
-# Steps of progress that end an incident, once no detector sees the run stuck.
-_RECOVERY_STEPS = 3
 _WARNINGS_KEPT = 24
 WARNINGS_COUNTED = 8
 # Each loop gets its warning, which is what a guard nudges at, unless the run does nothing but relapse.
@@ -88,15 +87,15 @@ def detector_names(config: DetectionConfig) -> list[str]:
 
 
 class Suite(msgspec.Struct, dict=True):
-    """No I/O and no clock. The state is bounded, and the same events give the same signals."""
+    """No I/O and no clock. The state is bounded, and the same events give the same signals.
+
+    It says what it sees. Whether a signal opens an incident, or repeats one that is open, is the engine's business.
+    """
 
     stepper: Stepper = msgspec.field(default_factory=Stepper)
     rules: _Rules = msgspec.field(default_factory=lambda: _Rules(*(rule() for rule in _RULES)))  # type: ignore[arg-type]
-    looping: bool = False
-    repeating: bool = False
-    """A loop has been warned of or paged for, and the run has not recovered."""
-    shadowed: bool = False
-    calm: int = 0
+    recoveries: dict[str, Recovery] = {}
+    """By topic, each problem that has been signalled and that the run has not recovered from."""
     answered: bool = False
     """The latest call that was made again got an answer that it had not had before."""
     warnings: dict[tuple[str, str, str, str | None], int] = {}
@@ -117,6 +116,10 @@ class Suite(msgspec.Struct, dict=True):
     def open_call_deadline(self) -> float | None:
         """The event time at which the earliest open call counts as hung."""
         return self.rules.hung_call.deadline
+
+    def still_sees(self, topic: str) -> bool:
+        """Whether the run has yet to recover from what was signalled on this topic. It never does from a ceiling."""
+        return topic in self.recoveries or topic == Ceiling.name
 
     def dump(self) -> bytes:
         """Return the state of the built-in detectors. A custom detector's can only be rebuilt from the events."""
@@ -156,17 +159,21 @@ class Suite(msgspec.Struct, dict=True):
             return ()
         return [signal] if signal and signal.detector not in config.disabled and self._is_due(signal) else ()
 
-    def observe(self, index: int, event: Event, config: DetectionConfig, failed: Failed) -> Sequence[Signal]:
+    def observe(
+        self, index: int, event: Event, config: DetectionConfig, failed: Failed, *, paged: bool = False
+    ) -> Sequence[Signal]:
+        """With `paged`, someone has been alerted to the run's loop, so detectors need not signal it again."""
         self.recounts = ()
         if event.kind in ("nudge", "instructions"):
             self.fruitless = self.sketches = None
             return ()
         rules = rules_for(config, event.service, event.agent, event.tool) if config.overrides else config
-        return self.detect(self.stepper.step(index, event, rules, failed), failed)
+        step = self.stepper.step(index, event, rules, failed)
+        step.paged = paged
+        return self.detect(step, failed)
 
     def detect(self, step: ScoredStep, failed: Failed) -> Sequence[Signal]:
         detectors, rules, reading = msgspec.structs.astuple(self.rules), step.rules, step.reading
-        step.paged = self.looping and (rules.shadow or not self.shadowed)
         signals = []
         for at in _BY_KIND[step.kind]:
             try:
@@ -181,7 +188,7 @@ class Suite(msgspec.Struct, dict=True):
             self.sketches = Sketches(None, reading.asked, reading.answer) if call else Sketches(reading.asked)
         if rules.custom and step.kind != "pause":
             signals += self._custom.observe(step, rules, failed)
-        if self.repeating:
+        if self.recoveries:
             self._watch_recovery(step)
         return [signal for signal in signals if self._admit(signal, step)] if signals else ()
 
@@ -193,40 +200,50 @@ class Suite(msgspec.Struct, dict=True):
             )
         if step.kind == "run_end" and self.answered and not (event.error or event.stopped_by):
             # However little the new answer scored, it was what the run had been waiting for.
-            self.looping = self.repeating = False
+            self.recoveries.clear()
         elif step.fruitless:
-            self.calm = max(self.calm - 1, 0) if self.calm < _RECOVERY_STEPS else self.calm
+            for recovery in self.recoveries.values():
+                recovery.count_fruitless_step()
         elif self.fruitless is False and (step.progress or step.reading is None) and not step.event.error:
-            # A wait that gets its answer is over, even if the run ends right there.
-            self.calm += _RECOVERY_STEPS if self.rules.loop.answered else 1
-            rules = msgspec.structs.astuple(self.rules)
-            if self.calm >= _RECOVERY_STEPS and not any(rule.stuck(step.rules) for rule in rules):
-                self.looping = self.repeating = self.rules.loop.warned = False
+            for topic, recovery in list(self.recoveries.items()):
+                # A wait that gets its answer is over, even if the run ends right there.
+                recovery.steps_of_progress += RECOVERY_STEPS if self.rules.loop.answered else 1
+                if recovery.is_enough and (topic != LOOP or self._leaves_loop(step)):
+                    del self.recoveries[topic]
+
+    def _leaves_loop(self, step: ScoredStep) -> bool:
+        """If no detector sees the run stuck any more, make the loop rule ready to warn of the next loop."""
+        if any(rule.stuck(step.rules) for rule in msgspec.structs.astuple(self.rules)):
+            return False
+        self.rules.loop.warned = False
+        return True
 
     def _admit(self, signal: Signal, step: ScoredStep) -> bool:
+        """Return whether to pass a signal on, and start to watch for the run's recovery from it."""
         if signal.detector in step.rules.disabled:
             return False
-        if signal.severity != "page":
-            stretch = (signal.pattern, signal.tool, signal.first_event)
-            if stretch in self.counted:
-                self.recounts = [*self.recounts, signal]
-                return False
-            due = not (step.paged and signal.mode in ("1.3", "1.5")) and self._is_due(signal)
-            if due and signal.pattern in LOOPS:
-                self.repeating, self.calm = True, 0
-            elif due and signal.count > 1 and signal.detector in _NAMES:
-                self.counted = [*self.counted[1 - WARNINGS_COUNTED :], stretch]
-            return due
-        shadow = step.rules.shadow
-        # A page that woke nobody must not stand in the way of one that should.
-        if self.looping and (shadow or not self.shadowed):
-            if signal.detector not in _NAMES:
-                self.calm = 0
+        if signal.severity == "page":
+            signal.muted = "shadow" if step.rules.shadow else None
+        elif not self._is_new_warning(signal):
             return False
-        signal.muted = "shadow" if shadow else None
-        self.looping = self.repeating = step.paged = True
-        self.shadowed, self.calm = shadow, 0
+        if opens_incident(signal) and signal.detector != Ceiling.name:
+            topic = topic_of(signal)
+            known = self.recoveries.get(topic)
+            # A built-in detector says through `stuck` that its problem goes on. A custom one can only signal again.
+            if known is None or known.severity != "page" or signal.detector not in _NAMES:
+                self.recoveries[topic] = Recovery(signal.severity)
         return True
+
+    def _is_new_warning(self, signal: Signal) -> bool:
+        """A warning about a stretch that has had one only updates the count, through `recounts`."""
+        stretch = (signal.pattern, signal.tool, signal.first_event)
+        if stretch in self.counted:
+            self.recounts = [*self.recounts, signal]
+            return False
+        due = self._is_due(signal)
+        if due and signal.pattern not in LOOPS and signal.count > 1 and signal.detector in _NAMES:
+            self.counted = [*self.counted[1 - WARNINGS_COUNTED :], stretch]
+        return due
 
     def _is_due(self, signal: Signal) -> bool:
         """Let through the 1st, 2nd, 4th, 8th... of one kind of warning. Provider faults thin out by themselves."""

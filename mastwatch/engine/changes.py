@@ -5,22 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from mastwatch.engine.incident import Cost, Incident, Resolution
+from mastwatch.engine.incidents.incident import Cost, Incident
+from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
 from mastwatch.findings import Finding
-
-
-@dataclass(frozen=True, slots=True)
-class Transition:
-    """A page starts to fire, or, with a resolution, stops."""
-
-    run: RunRecord
-    page: Finding
-    incident: Incident
-    since: float
-    at: float
-    resolution: Resolution | None = None
 
 
 @dataclass(slots=True)
@@ -33,8 +22,10 @@ class Changes:
     new_agents: list[tuple[RunRecord, str]] = field(default_factory=list)
     new_modes: list[tuple[RunRecord, str]] = field(default_factory=list)
     new_agent_modes: list[tuple[RunRecord, str, str]] = field(default_factory=list)
-    wasted: list[tuple[RunRecord, str | None, int]] = field(default_factory=list)
-    dollars_wasted: list[tuple[RunRecord, str | None, float]] = field(default_factory=list)
+    detached: dict[str, Incident] = field(default_factory=dict)
+    """The incidents of deleted runs that have changed, by the id of their page."""
+    wasted: list[tuple[str, str | None, Cost]] = field(default_factory=list)
+    """Each with its service and mode."""
     tool_costs: dict[tuple[str, str, str], Cost] = field(default_factory=dict)
     """By service, agent and tool: the model calls that led to it."""
     recoveries: list[tuple[RunRecord, Incident]] = field(default_factory=list)
@@ -50,3 +41,19 @@ class Changes:
             key = record.service, event.agent, event.tool or ""
             tokens, dollars = self.tool_costs.get(key) or (0, 0.0)
             self.tool_costs[key] = Cost(tokens + record.last_call[1], dollars + record.last_call[2])
+
+
+class ChangeLog:
+    """Where an engine notes its changes. Unless they are `tracked`, each note is thrown away."""
+
+    def __init__(self, *, tracked: bool) -> None:
+        self.tracked = Changes() if tracked else None
+
+    @property
+    def changes(self) -> Changes:
+        return self.tracked or Changes()
+
+    def take(self) -> Changes:
+        assert self.tracked is not None, "create the engine with track_changes=True"
+        changes, self.tracked = self.tracked, Changes()
+        return changes

@@ -1,9 +1,9 @@
-"""Turn each run's events into findings, and its loops into incidents."""
+"""Turn each run's events into findings, and hand those to the tracker of incidents."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -13,12 +13,12 @@ import msgspec
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.overrides import rules_for
-from mastwatch.detectors.sentences import LOOPS
+from mastwatch.detectors.recovery import LOOP, topic_of
 from mastwatch.detectors.suite import Suite
 from mastwatch.engine import prices
-from mastwatch.engine.changes import Changes, Transition
+from mastwatch.engine.changes import ChangeLog, Changes
 from mastwatch.engine.fleet import budgets
-from mastwatch.engine.incident import Cost, Incident, Resolution
+from mastwatch.engine.incidents.tracker import IncidentTracker
 from mastwatch.engine.record import MAX_AGENTS, RunRecord
 from mastwatch.events import Event, run_id, stable_id
 from mastwatch.findings import Finding, Signal
@@ -43,8 +43,8 @@ class LiveRun:
     record: RunRecord
     suite: Suite | None
     """`None` while the detectors' state is not in memory. `Engine.resume` brings it back."""
-    owed: Signal | None = None
-    """A page that came up while resuming under new settings, and that nobody has been sent."""
+    replayed_pages: Sequence[Signal] = ()
+    """The pages that came up while resuming. If the settings have changed, nobody may have been sent them yet."""
     trail: Trail | None = None
 
 
@@ -68,9 +68,8 @@ class Engine:
         self._notebook = notebook
         self._price_calls = price_calls
         self.runs: dict[str, LiveRun] = {}
-        self.looping: dict[str, RunRecord] = {}
-        self._silenced = silenced
-        self._tracked = Changes() if track_changes else None
+        self._log = ChangeLog(tracked=track_changes)
+        self.incidents = IncidentTracker(self._log, silenced)
         self._broken_detectors: set[str] = set()
 
     def feed(self, event: Event, now: float | None = None) -> list[Finding]:
@@ -88,14 +87,16 @@ class Engine:
             notebook.join_conversation(run, event.conversation)
         index = record.events
         self._arrive(record, event, now)
-        signals = suite.observe(index, event, self.config, self._detector_failed)
+        paged = bool(record.loops) and _is_paged_by_detectors(record)
+        signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
         for again in suite.recounts:
             record.recount(again)
-        if run.owed is not None:
-            signals, run.owed = [run.owed, *signals] if suite.looping else signals, None
-        if (incident := record.incident) and not incident.reported:
-            self._follow(record, incident, suite, event, now)
-        findings = [self._raise(record, _place(signal, record), now) for signal in signals]
+        if run.replayed_pages:
+            signals = [*(page for page in run.replayed_pages if suite.still_sees(topic_of(page))), *signals]
+            run.replayed_pages = ()
+        if record.loops:
+            self.incidents.follow(record, suite, event, now)
+        findings = self._raise(record, [_place(signal, record) for signal in signals], now) if signals else []
         if event.dollars and self.config.budgets:
             findings += self._spend(record, event.dollars, now)
 
@@ -106,73 +107,70 @@ class Engine:
             record.state = "ended"
         if notebook:
             if unusual := notebook.follow(run, event, self.config):
-                findings.append(self._raise(record, unusual, now))
+                findings += self._raise(record, [unusual], now)
             if record.state != "running":
                 self.close(run, now)
         suite.sketches = None
         self._watch_open_calls(record, suite)
-        if record.page is not None or key in self.looping:
-            self._settle(record, now)
+        if record.loops:
+            self.incidents.settle(record, now)
         if event.quiet_for and record.call_deadline is not None:
             findings += self.check_open_calls(run, record.last_arrival + event.quiet_for)
         return findings
 
-    def report(self, key: str, signal: Signal, now: float) -> Finding:
-        """Take a signal that was raised outside the run's own detectors, such as the judge's.
+    def report(self, key: str, signal: Signal, now: float) -> Finding | None:
+        """Take a signal that was raised outside the run's own detectors, and return its finding if that is news.
 
-        A finding keeps its id and its place. A page opens an incident, unless the run is paging already.
-        One that `lasts` is renewed by reporting it again.
+        A `Finding` keeps its id and its place in the run.
+
+        - A page opens an incident. With mode 1.3 or 1.5 it is about the run's loop, and is one alert with any that
+          the detectors raise. If it has a `count`, each further step is counted and costed.
+        - A further page from the same detector updates the incident's summary.
+        - An `info` signal from the same detector, with the same mode, closes the incident, unless the run's own
+          detectors have paged for it too.
+        - A page that `lasts` is about many runs. Reporting it again renews it, even if its run has been deleted.
         """
-        record = self.runs[key].record
-        finding = signal if isinstance(signal, Finding) else _place(signal, record)
-        if record.page and record.page.id == finding.id and finding.lasts is not None:
-            self._renew(record, finding, now)
-        else:
-            self._take(record, finding, now)
-        self._touch(record)
-        self._settle(record, now)
-        return finding
+        run = self.runs.get(key)
+        if run is None:
+            if isinstance(signal, Finding) and signal.severity == "page" and signal.lasts is not None:
+                self.incidents.take_shared(None, signal, now)
+            return None
+        finding = signal if isinstance(signal, Finding) else _place(signal, run.record)
+        raised = self._raise(run.record, [finding], now, reported=True)
+        self._changed(run.record, now)
+        return finding if raised else None
 
-    def forget(self, key: str, now: float = 0.0) -> None:
-        if run := self.runs.pop(key, None):
-            self._resolve(run.record, now, "deleted")
-            self.looping.pop(key, None)
+    def forget(self, key: str) -> None:
+        """Let go of a run. This resolves no alert: `IncidentTracker.set_detached` does that for a deleted run."""
+        self.runs.pop(key, None)
+        self.incidents.forget(key)
 
     def take_changes(self) -> Changes:
-        assert self._tracked is not None, "create the engine with track_changes=True"
-        changes, self._tracked = self._tracked, Changes()
-        return changes
-
-    def reminders(self, now: float) -> list[Transition]:
-        """Return every page that is firing, with its present figures."""
-        return [
-            Transition(record, record.page, record.loops[-1], record.alerting_since, now)
-            for record in self.looping.values()
-            if record.page and record.alerting_since is not None
-        ]
+        return self._log.take()
 
     def admit(self, record: RunRecord) -> LiveRun:
         """Take over a stored run, without its detectors' state."""
         run = self.runs[record.id] = LiveRun(record, None)
-        if record.looping:
-            self.looping[record.id] = record
+        self.incidents.admit(record)
         return run
 
     def resume(self, run: LiveRun, suite: Suite | None, later: Iterable[tuple[int, Event]]) -> None:
         """Rebuild the detectors' state from a snapshot, if any, and the events after it. Raises no finding."""
         suite = suite or Suite()
-        last_page = None
+        pages: dict[str, Signal] = {}
         run.suite, run.trail = suite, None
         if self._notebook:
             self._notebook.reopen(run)
         for index, event in later:
-            for signal in suite.observe(index, event, self.config, self._detector_failed):
-                if signal.severity == "page":
-                    last_page = signal
+            paged = LOOP in pages and not pages[LOOP].muted
+            signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
+            if signals or pages:
+                pages |= {topic_of(signal): signal for signal in signals if signal.severity == "page"}
+                pages = {topic: page for topic, page in pages.items() if suite.still_sees(topic)}
             if self._notebook:
                 self._notebook.retrace(run, index, event)
         suite.sketches = None
-        run.owed = last_page if suite.looping and run.record.page is None else None
+        run.replayed_pages = list(pages.values())
 
     def sweep(self, now: float, timing: RunsConfig, listening_since: float) -> list[LiveRun]:
         """Mark quiet runs idle or expired, and return the runs with an open call that is overdue.
@@ -192,25 +190,17 @@ class Engine:
                 elif record.state == "running" and quiet >= max(timing.idle_seconds, IDLE_PACES * record.pace):
                     record.state = "idle"
                     self.close(run, now)
-                    self._touch(record)
-                    self._settle(record, now)
-        # Silences begin and end with no event from the run.
-        for record in list(self.looping.values()):
-            held = record.held_until
-            if held is not None and held <= now and listening_since <= now - timing.idle_seconds:
-                self._recover(record, now)
-                self._touch(record)
-            self._settle(record, now)
+                    self._changed(record, now)
+        # A shared incident may have gone without news only because this engine was not listening.
+        self.incidents.sweep(now, may_expire=listening_since <= now - timing.idle_seconds)
         return overdue
 
     def expire(self, record: RunRecord, now: float) -> None:
-        if record.held_until is not None:
-            self._recover(record, now, "expired")
-        if record.live:
+        """Stop waiting for a run. An incident about many runs that was seen on it goes on."""
+        if record.state in ("running", "idle"):
             record.state = "expired"
             self.close(self.runs[record.id], now)
-        self._touch(record)
-        self._settle(record, now)
+        self._changed(record, now)
 
     def check_open_calls(self, run: LiveRun, now: float) -> list[Finding]:
         record, suite = run.record, run.suite
@@ -218,16 +208,14 @@ class Engine:
         # The sender's clock may be off, so advance its last reading by the time that has passed here.
         event_time = (record.last_time or 0.0) + now - record.last_arrival
         signals = suite.tick(event_time, self.config, self._detector_failed)
-        findings = [self._raise(record, _place(signal, record), now) for signal in signals]
+        findings = self._raise(record, [_place(signal, record) for signal in signals], now)
         self._watch_open_calls(record, suite)
-        self._touch(record)
-        self._settle(record, now)
+        self._changed(record, now)
         return findings
 
     @property
     def _changes(self) -> Changes:
-        """Where to note a change. If nobody tracks them, the note is thrown away."""
-        return self._tracked or Changes()
+        return self._log.changes
 
     def _begin(self, key: str, event: Event, now: float) -> LiveRun:
         record = RunRecord(
@@ -244,7 +232,7 @@ class Engine:
         return run
 
     def _arrive(self, record: RunRecord, event: Event, now: float) -> None:
-        if changes := self._tracked:
+        if changes := self._log.tracked:
             changes.add_event(record, event)
         record.count(event)
         paused = record.state == "paused"
@@ -262,27 +250,11 @@ class Engine:
             else:
                 self._changes.agents_dropped += 1
 
-    def _follow(self, record: RunRecord, incident: Incident, suite: Suite, event: Event, now: float) -> None:
-        """Keep the open incident up to date, and close it once the run has left the loop."""
-        index = record.events - 1
-        finished = event.kind == "run_end" and record.state == "running" and not (event.error or event.stopped_by)
-        if incident.nudges and (finished or not suite.repeating):
-            record.recoveries += 1
-            if (saved := incident.dollars_saved) is not None:
-                record.dollars_saved = (record.dollars_saved or 0.0) + saved
-            self._changes.recoveries.append((record, incident))
-            self._recover(record, now)
-        elif not suite.repeating:
-            self._recover(record, now)
-        elif wasted := incident.follow(index, event, suite.fruitless):
-            record.add_waste(wasted, index)
-            self._note_waste(record, incident.mode, wasted)
-
     def _spend(self, record: RunRecord, dollars: float, now: float) -> list[Finding]:
         own = budgets.budgets_of(rules_for(self.config, record.service, "", None), record.service)
         if self._notebook:
             self._notebook.spend(record, dollars, own, now)
-        return [self._take(record, finding, now) for finding in budgets.check_run(record, own)]
+        return self._raise(record, budgets.check_run(record, own), now, reported=True)
 
     def close(self, run: LiveRun, now: float) -> None:
         """Tell the notebook that the run has paused, ended or gone quiet."""
@@ -292,12 +264,6 @@ class Engine:
             except Exception as error:
                 self._detector_failed("across_runs", error)
 
-    def _note_waste(self, record: RunRecord, mode: str | None, cost: Cost) -> None:
-        if cost.tokens:
-            self._changes.wasted.append((record, mode, cost.tokens))
-        if cost.dollars:
-            self._changes.dollars_wasted.append((record, mode, cost.dollars))
-
     def _watch_open_calls(self, record: RunRecord, suite: Suite) -> None:
         deadline = suite.open_call_deadline
         if deadline is None or record.last_time is None or record.state == "paused":
@@ -305,55 +271,28 @@ class Engine:
         else:
             record.call_deadline = record.last_arrival + deadline - record.last_time
 
-    def _take(self, record: RunRecord, finding: Finding, now: float) -> Finding:
-        """Raise a finding that the run's own detectors did not make."""
-        if finding.severity == "page" and rules_for(self.config, record.service, "", None).shadow:
-            finding.muted = "shadow"
-        return self._raise(record, finding, now, reported=True)
+    def _raise(
+        self, record: RunRecord, findings: Iterable[Finding], now: float, *, reported: bool = False
+    ) -> list[Finding]:
+        """Record and return the findings that are news. `reported` ones were not made by the run's own detectors."""
+        raised = []
+        for finding in findings:
+            if reported and finding.severity == "page" and self._is_in_shadow(finding):
+                finding.muted = "shadow"
+            if self.incidents.take(record, finding, now, reported=reported):
+                raised.append(finding)
+                # The judge's rates come from its random sample.
+                if finding.severity != "info" and finding.detector != "judge":
+                    self._count_failure(record, finding)
+        self._changes.findings.extend(raised)
+        return raised
 
-    def _renew(self, record: RunRecord, page: Finding, now: float) -> None:
-        before = record.loops[-1]
-        after = record.loops[-1] = Incident.opened_by(page, reported=True)
-        record.held_until = now + (page.lasts or 0.0)
-        more = Cost(max(0, after.tokens - before.tokens), max(0.0, (after.dollars or 0.0) - (before.dollars or 0.0)))
-        self._note_waste(record, page.mode, more)
-
-    def _raise(self, record: RunRecord, finding: Finding, now: float, *, reported: bool = False) -> Finding:
-        # A page that wakes nobody any more gives way to one that would.
-        paging = record.page and (finding.muted or (record.looping and record.page.muted != "shadow"))
-        if finding.severity == "page" and not (reported and paging):
-            self._page(record, finding, now, reported)
-        elif finding.pattern in LOOPS and record.page is None:
-            record.open_incident(Incident.opened_by(finding))
-        elif finding.severity == "warning" and finding.count > 1:
-            record.keep_count(finding)
-        # The judge's rates come from its random sample.
-        if finding.severity != "info" and finding.detector != "judge":
-            self._count_failure(record, finding)
-        self._changes.findings.append(finding)
-        return finding
-
-    def _page(self, record: RunRecord, page: Finding, now: float, reported: bool) -> None:
-        if record.page is not None:
-            self._recover(record, now)
-        record.incidents += 1
-        page.incident = record.incidents
-        if page.lasts is not None:
-            record.held_until = now + page.lasts
-        if page.muted is None and page.lasts is None and record.state in ("ended", "expired"):
-            page.muted = "ended"
-        elif page.muted is None and self._silenced(page):
-            page.muted = "silence"
-        record.page = page
-        record.open_incident(Incident.opened_by(page, reported=reported))
+    def _is_in_shadow(self, finding: Finding) -> bool:
+        agent = finding.agents[0] if finding.agents else ""
+        return rules_for(self.config, finding.service, agent, finding.tool).shadow
 
     def _count_failure(self, record: RunRecord, finding: Finding) -> None:
         changes = self._changes
-        if finding.runs:
-            # Many runs wasted this, so it is not added to the one that the page is on.
-            self._note_waste(record, finding.mode, Cost(finding.tokens_wasted, finding.dollars_wasted or 0.0))
-        elif finding.tokens_wasted:
-            self._note_waste(record, finding.mode, record.count_waste(finding))
         if finding.mode is None:
             return
         if finding.mode not in record.affected:
@@ -365,44 +304,22 @@ class Engine:
                 involved.append(agent)
                 changes.new_agent_modes.append((record, agent, finding.mode))
 
-    def _recover(self, record: RunRecord, now: float, resolution: Resolution | None = None) -> None:
-        self._resolve(record, now, resolution or ("ended" if record.state == "ended" else "recovered"))
-        record.page = record.held_until = None
-        record.loops[-1].recovered = True
-
-    def _settle(self, record: RunRecord, now: float) -> None:
-        """Make the page fire or not, as the run's state now demands."""
-        page = record.page
-        if page is None or not record.looping:
-            self.looping.pop(record.id, None)
-            if record.state != "running":
-                self._resolve(record, now, "stopped" if record.stopped_by else record.state)
-            return
-        self.looping[record.id] = record
-        if page.muted == "shadow" or self._silenced(page):
-            self._resolve(record, now, "silenced")
-        elif record.alerting_since is None:
-            record.alerting_since = now
-            self._announce(Transition(record, page, record.loops[-1], now, now))
-
-    def _resolve(self, record: RunRecord, now: float, resolution: Resolution) -> None:
-        if record.page is not None and record.alerting_since is not None:
-            since, record.alerting_since = record.alerting_since, None
-            self._announce(Transition(record, record.page, record.loops[-1], since, max(now, since), resolution))
-
-    def _announce(self, transition: Transition) -> None:
-        self._changes.transitions.append(transition)
-        self._touch(transition.run)
-
-    def _touch(self, record: RunRecord) -> None:
-        if record.id in self.runs:
-            self._changes.records[record.id] = record
+    def _changed(self, record: RunRecord, now: float) -> None:
+        """Note a change to a run that came with no event."""
+        self._changes.records[record.id] = record
+        self.incidents.settle(record, now)
 
     def _detector_failed(self, name: str, error: Exception) -> None:
         self._changes.detector_errors[name] += 1
         if name not in self._broken_detectors:
             self._broken_detectors.add(name)
             logger.error("detector %s failed; the others go on", name, exc_info=error)
+
+
+def _is_paged_by_detectors(record: RunRecord) -> bool:
+    """Whether the detectors have nothing more to tell of the run's loop, because their page for it was not muted."""
+    loop = record.open_incident(LOOP)
+    return loop is not None and loop.state in ("firing", "suspended") and not loop.reported
 
 
 def _place(signal: Signal, record: RunRecord) -> Finding:

@@ -8,8 +8,9 @@ from urllib.parse import quote
 import msgspec
 
 from mastwatch.config.trace_url import PLACEHOLDER
+from mastwatch.detectors.recovery import LOOP
 from mastwatch.detectors.suite import WARNINGS_COUNTED
-from mastwatch.engine.incident import Cost, Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.events import MAX_TAGS, Event
 from mastwatch.findings import Finding, Signal
 
@@ -18,7 +19,8 @@ State = Literal["running", "idle", "paused", "ended", "expired"]
 # A run that spawns agents without end must not grow its record without end.
 MAX_AGENTS = 50
 MAX_TOOLS = 50
-MAX_LOOPS = 32
+MAX_INCIDENTS = 32
+_URGENCY = ("warned", "suspended", "muted", "firing")
 
 
 class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -76,7 +78,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     dollars_wasted: float | None = None
     """`None` when `dollars` is."""
     wasted_until: int = -1
-    """The last event in the latest wasted stretch, and below, that stretch's cost: overlaps count once."""
+    """The last event of the latest wasted stretch. The next two are its cost, so that overlaps can count once."""
     wasted_stretch: int = 0
     wasted_stretch_dollars: float = 0.0
 
@@ -90,15 +92,9 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     incidents: int = 0
     """How many times the run has paged."""
     loops: list[Incident] = []
-    """The latest incidents in order, also those that got no further than a warning."""
+    """Its incidents in order, of any kind and state: all that are open, and the latest that are closed."""
     recounted: list[Incident] = []
     """The latest warnings that count something other than a loop, such as a write that is repeated."""
-    page: Finding | None = None
-    """The page of the incident that has not recovered."""
-    alerting_since: float | None = None
-    """Set while the page is firing."""
-    held_until: float | None = None
-    """A page about many runs fires until this arrival time, whatever becomes of this one."""
 
     limits_passed: list[str] = []
     """The budgets and baselines that the run has had a finding for."""
@@ -107,33 +103,45 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     inherited: bytes = b""
     """What the conversation's last run handed over, kept so that the detectors can be rebuilt."""
 
-    def __post_init__(self) -> None:
-        # Records of store revision 0002 have a page and no incident.
-        if self.page and not self.loops:
-            incident = Incident.opened_by(self.page, reported=self.page.detector == "judge")
-            if not incident.reported:
-                incident.last_event, incident.until = max(self.page.event, self.wasted_until), self.last_time
-                incident.tokens = max(incident.tokens, self.wasted_stretch)
-            self.loops = [incident]
+    @property
+    def open_incidents(self) -> list[Incident]:
+        return [incident for incident in self.loops if incident.state != "closed"]
 
     @property
     def incident(self) -> Incident | None:
-        """The incident that the run has not recovered from. It is that of `page`, if there is one."""
-        return self.loops[-1] if self.loops and not self.loops[-1].recovered else None
+        """The open incident to show first: the most urgent, and of those the latest."""
+        by_urgency = sorted(self.open_incidents, key=lambda incident: _URGENCY.index(incident.state))
+        return by_urgency[-1] if by_urgency else None
+
+    @property
+    def page(self) -> Finding | None:
+        """The page of `incident`, if it has one."""
+        return incident.page if self.loops and (incident := self.incident) else None
+
+    @property
+    def alerting_since(self) -> float | None:
+        """Since when the alert of `incident` has been firing, if it is."""
+        return incident.firing_since if (incident := self.incident) else None
+
+    def open_incident(self, topic: str) -> Incident | None:
+        return next((incident for incident in self.open_incidents if incident.topic == topic), None)
 
     def incident_of(self, finding: Finding) -> Incident:
-        """Return the finding's incident, or, where none is kept, one that ends at the finding."""
-        kept = (incident for incident in (*self.loops, *self.recounted) if incident.finding == finding.id)
-        return next(kept, None) or Incident.opened_by(finding, recovered=True)
+        """Return the finding's incident, or, where none is kept, a closed one that ends at the finding."""
+        kept = (each for each in (*reversed(self.loops), *self.recounted) if finding.id in each.findings)
+        return next(kept, None) or Incident.opened_by(finding)
 
-    def open_incident(self, incident: Incident) -> None:
-        """Add an incident, in the place of an open warning that it goes on from."""
-        if self.incident:
-            incident.nudges = self.loops.pop().nudges
-        self.loops = [*self.loops[1 - MAX_LOOPS :], incident]
+    def add_incident(self, incident: Incident) -> None:
+        """Past the limit, the oldest closed incident makes room. An open one is never dropped."""
+        kept = self.loops
+        if len(kept) >= MAX_INCIDENTS:
+            oldest_closed = next((each for each in kept if each.state == "closed"), None)
+            kept = [each for each in kept if each is not oldest_closed]
+        # A new list, because the thread that serves metrics may be reading the old one.
+        self.loops = [*kept, incident]
 
     def keep_count(self, warning: Finding) -> None:
-        self.recounted = [*self.recounted[1 - WARNINGS_COUNTED :], Incident.opened_by(warning, recovered=True)]
+        self.recounted = [*self.recounted[1 - WARNINGS_COUNTED :], Incident.opened_by(warning)]
 
     def recount(self, again: Signal) -> None:
         """Bring a warning up to date, since the latest event did the same once more."""
@@ -145,11 +153,12 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def live(self) -> bool:
         """Whether an engine must keep watching the run."""
-        return self.state in ("running", "idle") or self.held_until is not None
+        return self.state in ("running", "idle") or self.looping
 
     @property
     def looping(self) -> bool:
-        return self.page is not None and (self.state == "running" or self.held_until is not None)
+        """Whether one of its incidents is firing or muted. That incident may be a budget's rather than a loop's."""
+        return bool(self.loops) and any(incident.is_active for incident in self.loops)
 
     @property
     def seconds(self) -> float:
@@ -183,7 +192,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.handoffs += 1
         elif kind == "nudge":
             self.nudges += 1
-            if incident := self.incident:
+            if incident := self.open_incident(LOOP):
                 incident.nudges += 1
         elif kind == "run_end":
             self.stopped_by = event.stopped_by or self.stopped_by
@@ -204,27 +213,6 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
             if self.state == "paused" and self.last_time is not None:
                 self.paused_seconds += max(0.0, event.time - self.last_time)
             self.last_time = event.time
-
-    def count_waste(self, finding: Finding) -> Cost:
-        """Add what the finding says was wasted, less what an earlier finding on the same stretch reported."""
-        first = finding.event if finding.first_event is None else finding.first_event
-        if first > self.wasted_until:
-            self.wasted_stretch, self.wasted_stretch_dollars = 0, 0.0
-        added = Cost(
-            max(0, finding.tokens_wasted - self.wasted_stretch),
-            max(0.0, (finding.dollars_wasted or 0.0) - self.wasted_stretch_dollars),
-        )
-        self.add_waste(added, finding.event)
-        return added
-
-    def add_waste(self, cost: Cost, until: int) -> None:
-        """Add to the stretch that still goes on."""
-        self.tokens_wasted += cost.tokens
-        self.wasted_stretch += cost.tokens
-        self.wasted_stretch_dollars += cost.dollars
-        if self.dollars_wasted is not None:
-            self.dollars_wasted += cost.dollars
-        self.wasted_until = until
 
     def _count_usage(self, event: Event) -> None:
         self.input_tokens += event.input_tokens

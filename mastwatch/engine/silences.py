@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.findings import Finding
 
 

@@ -16,9 +16,11 @@ from mastwatch.config import describe
 from mastwatch.config.detection import DetectionConfig, Override
 from mastwatch.detectors import score
 from mastwatch.detectors.overrides import rules_for
+from mastwatch.detectors.recovery import LOOP
 from mastwatch.detectors.sentences import LOOPS
 from mastwatch.detectors.suite import detector_names
 from mastwatch.engine import Engine, prices
+from mastwatch.engine.incidents.incident import is_cap
 from mastwatch.engine.record import RunRecord
 from mastwatch.engine.silences import Silence
 from mastwatch.events import Event
@@ -76,6 +78,9 @@ class Guard:
         self._silences = msgspec.convert(silences, list[Silence])
 
     def is_silenced(self, finding: Finding) -> bool:
+        """A silence keeps the guard from acting on a loop. It never lifts a budget or a ceiling."""
+        if is_cap(finding):
+            return False
         return any(silence.expires > time.time() and silence.matches(finding) for silence in self._silences)
 
     def is_muted(self, finding: Finding) -> bool:
@@ -98,7 +103,7 @@ class RunGuard:
         """The finding that the run must stop for."""
         self._guard = guard
         self._engine = Engine(guard.config, silenced=guard.is_silenced, price_calls=False)
-        self._silenced_page: Finding | None = None
+        self._silenced_pages: list[Finding] = []
         self._nudging: _Nudging | None = None
 
     def inspect(self, event: Event) -> None:
@@ -107,7 +112,7 @@ class RunGuard:
         with guard.lock:
             self._engine.config = guard.config
             findings = self._engine.feed(event)
-            if not (findings or self._nudging or self._silenced_page):
+            if not (findings or self._nudging or self._silenced_pages):
                 return
             for finding in findings:
                 _redact(finding, guard.redactor)
@@ -137,17 +142,16 @@ class RunGuard:
         return text.write(loop, step, last=nudging.given >= NUDGES)
 
     def _pages_to_act_on(self, record: RunRecord, findings: list[Finding]) -> list[Finding]:
-        """Return the new pages that nudges do not deal with, and one whose silence has ended."""
+        """Return the new pages that nudges do not deal with, and those whose silence has ended."""
         pages = [finding for finding in findings if finding.severity == "page"]
         if self._guard.nudge:
             pages = [page for page in pages if page.pattern not in LOOPS]
-        if self._silenced_page and self._silenced_page is record.page:
-            pages.insert(0, self._silenced_page)
-        self._silenced_page = next((page for page in pages if self._guard.is_silenced(page)), None)
+        pages = [page for page in self._silenced_pages if not record.incident_of(page).recovered] + pages
+        self._silenced_pages = [page for page in pages if self._guard.is_silenced(page)]
         return [page for page in pages if not self._guard.is_muted(page)]
 
     def _steer(self, record: RunRecord, event: Event, findings: list[Finding]) -> None:
-        incident = record.incident
+        incident = record.open_incident(LOOP)
         if incident is None:
             self._nudging = None
             return

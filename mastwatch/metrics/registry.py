@@ -17,6 +17,7 @@ from prometheus_client.core import GaugeMetricFamily
 from mastwatch.bounded import Table
 from mastwatch.engine import Engine
 from mastwatch.engine.changes import Changes
+from mastwatch.engine.incidents.incident import BUDGET
 from mastwatch.findings import SEVERITIES, Finding
 from mastwatch.ingest.otlp import BLIND_SPOTS
 from mastwatch.metrics.labels import LabelCap, Values
@@ -43,7 +44,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.engines: dict[str, Engine] = {}
         """By partition: the engines that this process runs now."""
-        self.recent_pages: Table[str, Values] = Table(MAX_RECENT_PAGES, seconds=0)
+        self.recent_pages: Table[str, Finding] = Table(MAX_RECENT_PAGES, seconds=0)
         """By run id: the service, tool and cause of each page that began within the table's `seconds`."""
         self.registry.register(self)  # type: ignore[arg-type,unused-ignore]
         self._about_itself()
@@ -177,15 +178,16 @@ class Metrics:
         for run, agent, mode in changes.new_agent_modes:
             if mode in MODES:
                 self._agent_affected.labels(*self._agents(run.service, agent), mode).inc()
-        for run, wasting_mode, tokens in changes.wasted:
-            self._wasted.labels(*self.services(run.service), mode_label(wasting_mode)).inc(tokens)
+        for service, wasting_mode, cost in changes.wasted:
+            if cost.tokens:
+                self._wasted.labels(*self.services(service), mode_label(wasting_mode)).inc(cost.tokens)
         firing = ((change.page.service,) for change in changes.transitions if change.resolution is None)
         _add(self._pages, self.services, firing)
         for change in changes.transitions:
             if change.resolution is None:
-                self.recent_pages.put(change.page.run_id, _page_labels(change.page), time.monotonic())
+                self.recent_pages.put(change.page.id, change.page, time.monotonic())
             elif change.resolution in ("silenced", "deleted"):
-                self.recent_pages.pop(change.page.run_id)
+                self.recent_pages.pop(change.page.id)
 
     def _count_calls(self, changes: Changes) -> None:
         sums: collections.Counter[tuple[Counter, str, str]] = collections.Counter()
@@ -207,27 +209,25 @@ class Metrics:
         looping = GaugeMetricFamily(
             "mastwatch_looping_runs", "Runs that are looping now.", labels=["service", "tool", "muted"]
         )
-        counts = collections.Counter(
-            (*self._tools(run.service, page.tool or ""), "true" if run.alerting_since is None else "false")
-            for engine in engines
-            for run in list(engine.looping.values())
-            if (page := run.page) and page.detector != "budget"
-        )
+        active = [(page, incident.state) for engine in engines for _, incident, page in engine.incidents.active()]
+        # A run may have several incidents at once, and counts once under each set of labels.
+        stuck = {
+            (page.run_id, *self._tools(page.service, page.tool or ""), "false" if state == "firing" else "true")
+            for page, state in active
+            if page.detector != BUDGET
+        }
+        counts = collections.Counter(values[1:] for values in stuck)
         for values, count in (dict.fromkeys([("", "", "false")], 0) | counts).items():
             looping.add_metric(values, count)
         yield looping
-        yield self._firing_pages(engines)
+        yield self._firing_pages([page for page, state in active if state == "firing"])
 
-    def _firing_pages(self, engines: Sequence[Engine]) -> GaugeMetricFamily:
+    def _firing_pages(self, firing: Sequence[Finding]) -> GaugeMetricFamily:
         """A loop can begin and end between two scrapes, so its page is shown for long enough to fire a rule."""
         oldest = time.monotonic() - self.recent_pages.seconds
-        pages = {run_id: labels for run_id, (began, labels) in self.recent_pages.dump() if began > oldest} | {
-            run.id: _page_labels(page)
-            for engine in engines
-            for run in list(engine.looping.values())
-            if (page := run.page) and run.alerting_since is not None
-        }
-        counts = collections.Counter((*self._tools(*named), cause) for *named, cause in pages.values())
+        recent = [page for _, (began, page) in self.recent_pages.dump() if began > oldest]
+        runs = {(page.run_id, *_page_labels(page)) for page in (*recent, *firing)}
+        counts = collections.Counter((*self._tools(service, tool), cause) for _, service, tool, cause in runs)
         family = GaugeMetricFamily(
             "mastwatch_firing_pages",
             "Runs with a page that is firing, or that began within `alerts.hold_seconds`.",
@@ -239,7 +239,7 @@ class Metrics:
 
 
 def _page_labels(page: Finding) -> Values:
-    return page.service, page.tool or "", "budget" if page.detector == "budget" else "loop"
+    return page.service, page.tool or "", "budget" if page.detector == BUDGET else "loop"
 
 
 def mode_label(mode: str | None) -> str:

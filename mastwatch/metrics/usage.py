@@ -60,8 +60,9 @@ class UsageMetrics:
             capped = self._tools(*values)
             self._tool_tokens.labels(*capped).inc(max(0, tokens))
             self._tool_cost.labels(*capped).inc(max(0.0, dollars))
-        for run, mode, dollars in changes.dollars_wasted:
-            self._wasted.labels(*self._services(run.service), mode_label(mode)).inc(dollars)
+        for service, mode, cost in changes.wasted:
+            if cost.dollars:
+                self._wasted.labels(*self._services(service), mode_label(mode)).inc(cost.dollars)
         for run, incident in changes.recoveries:
             self._recoveries.labels(*self._services(run.service)).inc()
             self._saved.labels(*self._services(run.service)).inc(incident.dollars_saved or 0.0)

@@ -17,7 +17,7 @@ from typing import Any
 from mastwatch.config.detection import DetectionConfig, Override
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine import Engine
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.store import Store, events, findings, runs

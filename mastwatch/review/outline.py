@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.events import Event, Kind
 
 _REPETITION_MODES = ("1.3", "1.5")

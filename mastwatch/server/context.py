@@ -10,7 +10,7 @@ from mastwatch.alerts.alert import Alert, alert_for
 from mastwatch.alerts.notifier import Notifier
 from mastwatch.config import Settings
 from mastwatch.config.detection import DetectionConfig
-from mastwatch.engine.changes import Transition
+from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
 from mastwatch.metrics.registry import Metrics

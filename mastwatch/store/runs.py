@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from mastwatch.engine.record import RunRecord, State
-from mastwatch.store import ungrouped, words
+from mastwatch.store import detached, ungrouped, words
 from mastwatch.store.database import chunks, insert_rows
 from mastwatch.store.schema import metadata, occurrences, runs
 
@@ -124,10 +124,19 @@ def count(connection: sa.Connection) -> int:
 
 
 def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
-    """Remove these runs with all that is stored about them, but for pages that are still to be delivered."""
+    """Remove these runs with all that is stored about them.
+
+    What an alert needs in order to be delivered and resolved stays for as long as that takes: queued deliveries,
+    active incidents, and signals on their way to a pipeline.
+    """
     for chunk in chunks(run_ids):
+        looping = _select(connection, sa.select(runs.c.body).where(runs.c.id.in_(chunk), runs.c.looping_since >= 0))
+        active = [incident for record in looping for incident in record.loops if incident.is_active]
+        for incident in active:
+            incident.detach()
+        detached.save(connection, active)
         for table in metadata.sorted_tables:
-            if "run_id" in table.c and table.name not in ("deletions", "occurrences"):
+            if "run_id" in table.c and table.name not in ("deletions", "occurrences", "pending_signals"):
                 settled = table.c.due.is_(None) if table.name == "deliveries" else sa.true()
                 connection.execute(table.delete().where(table.c.run_id.in_(chunk), settled))
         connection.execute(runs.delete().where(runs.c.id.in_(chunk)))

@@ -1,4 +1,4 @@
-"""Write a run step by step, and play it through a suite."""
+"""Write a run step by step, and play it through the detectors."""
 
 import random
 import uuid
@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 from mastwatch.config.detection import DetectionConfig
-from mastwatch.detectors.suite import Suite
-from mastwatch.events import Event, as_text, canonical_args
+from mastwatch.engine import Engine
+from mastwatch.engine.record import RunRecord
+from mastwatch.events import DEFAULT_SERVICE, Event, as_text, canonical_args, run_id
 from mastwatch.handoffs import mark_handoff
 from mastwatch.progress.fingerprint import strip_text
 
@@ -148,13 +149,20 @@ def _in_form(event, form):
 
 
 def play(events, form="plain", suite=None, **settings):
-    """Return each signal with the index of the scripted event that raised it."""
-    config, suite, signals, index = DetectionConfig(**settings), suite or Suite(), [], 0
+    """Return each finding with the index of the scripted event that raised it.
+
+    The events go through an engine, because it is the engine that makes one incident of a loop's many signals.
+    """
+    engine, found = Engine(DetectionConfig(**settings), price_calls=False), []
+    engine._detector_failed = fail_loudly
+    if suite:
+        record = RunRecord(id=run_id(DEFAULT_SERVICE, "", ""), service=DEFAULT_SERVICE, name="")
+        engine.admit(record).suite = suite
     for scripted, event in enumerate(events):
         for reported in _in_form(event, form):
-            signals += [(scripted, signal) for signal in suite.observe(index, reported, config, fail_loudly)]
-            index += 1
-    return signals
+            reported.run, reported.execution = "", ""
+            found += [(scripted, finding) for finding in engine.feed(reported)]
+    return found
 
 
 def pages(signals):

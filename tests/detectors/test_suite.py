@@ -55,10 +55,10 @@ def test_a_cycle_of_handoffs_and_remarks_names_each_edge_once():
 def test_a_run_recovers_and_a_relapse_pages_again():
     suite = Suite()
     play(stuck().events, suite=suite)
-    assert suite.looping
+    assert suite.still_sees("loop")
     suite = Suite()
     play(stuck().work(6, agent="clerk").events, suite=suite)
-    assert not suite.looping
+    assert not suite.still_sees("loop")
     assert len(page_indexes(stuck(stuck().work(6, agent="clerk")))) == 2
 
 
@@ -177,7 +177,7 @@ def test_a_custom_detector_sees_progress_and_signs_with_its_name():
 def test_a_failing_custom_detector_does_not_silence_the_others(path, name):
     signals, faults = play_with_faults(stuck(), custom=[custom(path), custom("Idle")])
     assert faults == {name}
-    assert {signal.detector for _, signal in signals} == {"loop", "idle"}
+    assert {signal.detector for _, signal in signals} >= {"loop", "idle"}
 
 
 def test_a_failing_built_in_detector_does_not_silence_the_others(monkeypatch):

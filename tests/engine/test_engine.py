@@ -3,6 +3,8 @@ import pytest
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.detectors import Detector
 from mastwatch.engine import Engine
+from mastwatch.engine.changes import Changes
+from mastwatch.engine.incidents import waste
 from mastwatch.engine.record import MAX_AGENTS, RunRecord
 from mastwatch.events import Event
 from mastwatch.findings import Finding, Signal
@@ -56,11 +58,11 @@ def test_tokens_wasted_in_one_stretch_count_once():
     record = RunRecord(id="r", service="s", name="r")
     place = {"id": "f", "run": "r", "run_id": "r", "service": "s", "detector": "loop", "summary": ""}
     stretches = [(0, 3, 300), (0, 6, 700), (20, 23, 50)]
-    added = [
-        record.count_waste(Finding(severity="warning", first_event=first, event=last, tokens_wasted=tokens, **place))
-        for first, last, tokens in stretches
-    ]
-    assert ([cost.tokens for cost in added], record.tokens_wasted) == ([300, 400, 50], 750)
+    changes = Changes()
+    for first, last, tokens in stretches:
+        finding = Finding(severity="warning", first_event=first, event=last, tokens_wasted=tokens, **place)
+        waste.count_finding(changes, record, finding)
+    assert ([cost.tokens for _, _, cost in changes.wasted], record.tokens_wasted) == ([300, 400, 50], 750)
 
 
 def test_a_loop_goes_on_wasting_tokens_after_its_page_and_a_recovered_run_does_not():
@@ -69,7 +71,7 @@ def test_a_loop_goes_on_wasting_tokens_after_its_page_and_a_recovered_run_does_n
     (page,) = pages(engine, [thinking, failing(run="r")] * 30)
     record = engine.runs[page.run_id].record
     assert record.tokens_wasted == page.tokens_wasted + 1_000 * (59 - page.event) // 2 > 25_000
-    assert sum(tokens for _, _, tokens in engine.take_changes().wasted) == record.tokens_wasted
+    assert sum(cost.tokens for _, _, cost in engine.take_changes().wasted) == record.tokens_wasted
 
     incident = record.incident
     assert (incident.count, incident.tokens, incident.last_event) == (30, record.tokens_wasted, 59)
@@ -99,7 +101,7 @@ def test_a_reported_page_fires_until_the_run_ends_whatever_the_run_does():
     (key,) = engine.runs
     page = engine.report(key, Signal(detector="judge", severity="page", summary="Off the task."), 1.0)
     pages(engine, [Event(kind="tool", run="r", tool="search", result=words(30)) for _ in range(20)])
-    assert [(each.page, each.incident.summary) for each in engine.reminders(2.0)] == [(page, "Off the task.")]
+    assert [(each.page, each.incident.summary) for each in engine.incidents.reminders(2.0)] == [(page, "Off the task.")]
     engine.feed(Event(kind="run_end", run="r"), 3.0)
     assert [each.resolution for each in engine.take_changes().transitions] == [None, "ended"]
 

@@ -12,11 +12,11 @@ from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.money import Budget
 from mastwatch.engine.fleet.notes import Place, Spend
+from mastwatch.engine.incidents.incident import BUDGET
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
 from mastwatch.findings import Finding
 
-NAME = "budget"
 MAX_CONVERSATIONS, MAX_SERVICES = 20_000, 1_000
 _MINUTES = 60
 _SENTENCES = {
@@ -27,7 +27,7 @@ _SENTENCES = {
 
 
 def budgets_of(rules: DetectionConfig, service: str) -> list[Budget]:
-    if NAME in rules.disabled:
+    if BUDGET in rules.disabled:
         return []
     return [budget for budget in rules.budgets if fnmatchcase(service, budget.service)]
 
@@ -130,4 +130,4 @@ def _key(budget: Budget) -> str:
 def _finding(place: Place, budget: Budget, spent: float, **fields: float | None) -> Finding:
     summary = _SENTENCES[budget.per].format(spent=wording.dollars(spent), budget=wording.dollars(budget.dollars))
     fix = "Stop what is spending if it is not meant to, or raise the budget."
-    return place.finding(NAME, budget.per, _key(budget), severity=budget.severity, summary=summary, fix=fix, **fields)
+    return place.finding(BUDGET, budget.per, _key(budget), severity=budget.severity, summary=summary, fix=fix, **fields)

@@ -104,7 +104,7 @@ class Notebook:
             return
         record.digested, trail, run.trail = True, run.trail, None
         # People have been told of a run that paged by itself.
-        paged = record.incidents > 0 and record.held_until is None
+        paged = any(incident.severity == "page" and incident.scope == "run" for incident in record.loops)
         trace = trail.trace(record) if trail and not paged else None
         self._notes.append(Digest(Place.latest(record), now, *baselines.size_of(record), record.dollars, paged, trace))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mastwatch.detectors import sentences
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
 from mastwatch.findings import Finding
@@ -63,9 +63,9 @@ def issues_in(run: RunRecord, stored: Sequence[StoredFinding]) -> Iterator[Found
     for issue, rows in members.items():
         ids = [row.finding.id for row in rows]
         lead = max((row.finding for row in rows), key=lambda one: (bool(one.tool), one.severity == "page"))
-        waste = [wasteful[one] for one in ids if one in wasteful]
+        waste = [wasteful.pop(key) for one in ids if (key := incidents[one].finding) in wasteful]
         priced = [incident.dollars for incident in waste if incident.dollars is not None]
-        going_on = run.incident is not None and run.incident.finding in ids
+        going_on = any(incidents[one].state != "closed" for one in ids)
         across = [(row, incidents[row.finding.id]) for row in rows if row.finding.lasts is not None]
         # A page about many runs goes on after its own run has ended, by as long as the senders' clocks say.
         renewed = [row.arrived + _since(row.finding, incident) for row, incident in across]

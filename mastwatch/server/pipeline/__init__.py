@@ -26,7 +26,7 @@ from mastwatch.server.pipeline.fleet import FleetLink
 from mastwatch.server.pipeline.inbox import Stored
 from mastwatch.server.pipeline.reader import Reader, skip
 from mastwatch.server.pipeline.run_cache import RunCache
-from mastwatch.store import deletions, events, findings, partitions, pending, runs, silences
+from mastwatch.store import deletions, detached, events, findings, partitions, pending, runs, silences
 
 # A page may wait for two steps, and a step has a fixed cost.
 WEIGHT_PER_STEP = 2_000
@@ -52,7 +52,6 @@ class Pipeline:
         self._self_check = self_check.SelfCheck()
         self._silences: list[silences.Silence] = []
         self._deleted: set[str] = set()
-        self._to_delete: list[str] = []
         self._pending: list[pending.Pending] = []
         self._arrivals: deque[float] = deque()
         self._hearing = False
@@ -99,10 +98,10 @@ class Pipeline:
             self._poll_store(now)
 
         quieter, busiest = self.backlog.take(WEIGHT_PER_STEP)
-        looping = len(self.engine.looping)
+        alerts_started = self.engine.incidents.alerts_started
         duplicates = self._analyse(quieter)
         # A page does not wait for a flood's share of the step. A commit would clear signals not yet reported.
-        if len(self.engine.looping) > looping and not self._pending:
+        if self.engine.incidents.alerts_started > alerts_started and not self._pending:
             self._commit(self.engine.take_changes(), now, None)
         duplicates += self._analyse(busiest)
         run_time = self.backlog.complete_until(self._read_until)
@@ -136,12 +135,21 @@ class Pipeline:
         with self._context.store.read() as connection:
             self._silences = silences.active_silences(connection, now)
             deleted = deletions.deleted_runs(connection)
-            self._pending = pending.waiting(connection, self._partition, unowned=self._leads)
-        # We may have stored more of a run since the API deleted it.
-        self._to_delete = list(deleted - self._deleted)
+        if newly_deleted := list(deleted - self._deleted):
+            self._delete(newly_deleted)
         self._deleted = deleted
-        for key in self._to_delete:
-            self._cache.forget(key, now)
+        with self._context.store.read() as connection:
+            # Signals are read first, so that a run which is deleted in between has its incidents known here.
+            self._pending = pending.waiting(connection, self._partition, unowned=self._leads)
+            self.engine.incidents.set_detached(detached.load(connection) if self._leads else (), now)
+
+    def _delete(self, run_ids: Sequence[str]) -> None:
+        """Forget runs that the API has deleted, and delete whatever this pipeline has stored of them since."""
+        with self._context.store.write() as connection:
+            partitions.confirm(connection, self._partition, self._epoch)
+            runs.delete(connection, run_ids)
+        for key in run_ids:
+            self._cache.forget(key)
 
     def _analyse(self, stretches: Sequence[Stretch]) -> int:
         """Feed the engine the events that are new, and return how many were not."""
@@ -187,8 +195,7 @@ class Pipeline:
             with self._context.store.read() as connection:
                 self._cache.load(connection, {one.run_id for one in self._pending} - self._deleted)
             for _, key, signal in self._pending:
-                if key in self.engine.runs:
-                    self.engine.report(key, signal, now)
+                self.engine.report(key, signal, now)
 
     def _sweep(self, now: float) -> None:
         overdue = self.engine.sweep(now, self._context.settings.runs, self.listening_since)
@@ -210,7 +217,7 @@ class Pipeline:
         if abs(now - self._reminded_at) < REMINDER_SECONDS:
             return []
         self._reminded_at = now
-        return self._context.alerts_for(self.engine.reminders(now), reminder=True)
+        return self._context.alerts_for(self.engine.incidents.reminders(now), reminder=True)
 
     def _save(self, connection: sa.Connection, changes: Changes, alerts: list[Alert], now: float) -> list[Finding]:
         """Return the findings that were not stored before."""
@@ -222,7 +229,7 @@ class Pipeline:
     def _commit(self, changes: Changes, now: float, checkpoint: partitions.Checkpoint | None) -> None:
         context = self._context
         alerts = context.alerts_for(changes.transitions) + self._reminders(now)
-        if not (changes.records or alerts or checkpoint or self._to_delete or self._pending):
+        if not (changes.records or changes.detached or alerts or checkpoint or self._pending):
             return
         with context.store.write() as connection:
             partitions.confirm(connection, self._partition, self._epoch)
@@ -230,10 +237,10 @@ class Pipeline:
             self._cache.save_snapshots(connection, changes)
             self._fleet.save(connection, now)
             pending.remove(connection, self._pending)
-            runs.delete(connection, self._to_delete)
+            detached.save(connection, changes.detached.values())
             if checkpoint:
                 partitions.save(connection, self._partition, checkpoint)
-        self._to_delete, self._pending = [], []
+        self._pending = []
         if checkpoint:
             self.checkpointed, self._checkpointed_at, self._next_checkpoint = checkpoint.position, now, None
             affordable = len(checkpoint.assembler or b"") / CHECKPOINT_BYTES_PER_SECOND

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from mastwatch.background import Background
 from mastwatch.engine import Engine
 from mastwatch.server.context import Context
-from mastwatch.store import runs, schema
+from mastwatch.store import detached, runs, schema
 
 ORPHAN_SECONDS = 30
 ORPHANS_PER_STEP = 500
@@ -50,6 +50,10 @@ class Orphans:
             found = connection.scalars(query.limit(ORPHANS_PER_STEP).with_for_update(skip_locked=True)).all()
             records = list(runs.get_many(connection, found))
             for record in records:
+                # An incident about many runs goes on, in the care of the leading partition.
+                shared = [incident for incident in record.open_incidents if incident.scope != "run"]
+                detached.save(connection, shared)
+                record.loops = [incident for incident in record.loops if incident not in shared]
                 engine.expire(engine.admit(record).record, now)
             runs.save(connection, records, partition="")
             alerts = context.alerts_for(engine.take_changes().transitions)

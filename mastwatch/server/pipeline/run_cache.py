@@ -50,17 +50,17 @@ class RunCache:
             if (run := self._engine.runs.get(run_id)) and run.suite is None:
                 self._resume(connection, run)
 
-    def forget(self, run_id: str, now: float) -> None:
+    def forget(self, run_id: str) -> None:
         self._finished.pop(run_id, None)
         self._outlines.pop(run_id, None)
-        self._engine.forget(run_id, now)
+        self._engine.forget(run_id)
 
     def make_room(self, now: float) -> None:
         """Past the limit, expire the runs that have been quiet longest. One that speaks again is resumed."""
         limit = self._context.settings.limits.live_runs
         if len(self._engine.runs) <= limit:
             return
-        records = [run.record for run in self._engine.runs.values() if run.record.live]
+        records = [run.record for run in self._engine.runs.values() if run.record.state in ("running", "idle")]
         if len(records) <= limit:
             return
         excess = len(records) - limit + int(limit * EVICTION_SLACK)

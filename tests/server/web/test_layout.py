@@ -5,7 +5,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mastwatch.engine.incident import Incident
+from mastwatch.engine.incidents.incident import Incident
 from mastwatch.events import Event
 from mastwatch.review.outline import outline, stretches
 from mastwatch.server.web import graph

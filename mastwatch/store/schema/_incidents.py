@@ -1,0 +1,13 @@
+"""Incidents whose run has been deleted. All others are stored in the record of their run."""
+
+import sqlalchemy as sa
+
+from mastwatch.store.schema import metadata
+
+detached_incidents = sa.Table(
+    "detached_incidents",
+    metadata,
+    # The id of the incident's page.
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+)
