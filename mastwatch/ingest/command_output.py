@@ -1,7 +1,7 @@
-"""Read the report that Codex wraps around a command's output.
+"""Read the report that Codex or Gemini CLI wraps around a command's output.
 
-The report holds the exit code, the time taken and a random chunk id. The last two differ between equal results, so they
-are taken out of the text.
+The report holds the exit code, and details such as the time taken or a process id. Those differ between equal results,
+so they are taken out of the text.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ _VARYING_FIELD = re.compile(r'"(?:chunk_id|wall_time_seconds|original_token_coun
 _FAILING_FIELD = re.compile(r'"exit_code":\s*-?[1-9]')
 _REFUSAL = re.compile(r"(?:[a-z_.]{1,40} ){0,3}(?:failed|error|rejected|aborted|unsupported|unable)\b")
 """When Codex cannot run a call at all there is no report, only its own message, such as `write_stdin failed: ...`."""
+_GEMINI_PROCESS_IDS = re.compile(r"\n(?:Process Group PGID|Background PIDs): [\w(), ]*")
+_GEMINI_FAILURE = re.compile(r"\nExit Code: -?[1-9]")
+_GEMINI_FOOTER_CHARS = 300
 
 
 def read_report(result: Event) -> bool:
@@ -44,3 +47,12 @@ def read_codex_result(result: Event) -> None:
     """As `read_report`, for a result that is known to come from Codex, and so may be its refusal of the call."""
     if not read_report(result) and _REFUSAL.match(result.result or ""):
         result.error = True
+
+
+def read_gemini_result(result: Event) -> None:
+    """Gemini CLI calls a command a success whatever its exit code, and ends its output with that and its process id."""
+    text = result.result or ""
+    output, footer = text[:-_GEMINI_FOOTER_CHARS], text[-_GEMINI_FOOTER_CHARS:]
+    if _GEMINI_PROCESS_IDS.search(footer):
+        result.result = output + _GEMINI_PROCESS_IDS.sub("", footer)
+        result.error = result.error or _GEMINI_FAILURE.search(footer) is not None

@@ -158,11 +158,11 @@ def _drop_resent(lane: list[Held]) -> int:
 
 
 def _put_tools_after_their_model_call(lane: list[Held]) -> None:
-    """A streamed reply's span may still be open while the tool that it asked for runs."""
+    """A reply's span may still be open while the tool that it asked for runs, beside that span or inside it."""
     next_model: dict[str, Observation] = {}
     for _, observed in reversed(lane):
         if observed.kind == "model":
-            next_model[observed.parent] = observed
+            next_model[observed.parent] = next_model[observed.span] = observed
         elif observed.kind == "tool" and observed.parent:
             model = next_model.get(observed.parent)
             if model is not None and model.start < observed.start:

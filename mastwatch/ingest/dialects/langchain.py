@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mastwatch.handoffs import hand_off
 from mastwatch.ingest.dialects import build
 from mastwatch.ingest.dialects.build import Identity
@@ -23,6 +25,12 @@ def agent_name(metadata: object) -> str:
     return next((node for node in reversed(nodes) if node and node not in _STEP_NODES), "")
 
 
+def tool_message(output: object) -> dict[str, Any] | None:
+    """Return the fields of a `ToolMessage`, in any of the ways that LangChain serialises one."""
+    message = dig(output, "kwargs") or dig(output, "data") or output
+    return message if isinstance(message, dict) and "tool_call_id" in message and "content" in message else None
+
+
 def tool(span: Span, who: Identity, name: object, call_id: object, args: object, output: object) -> Observation:
     """Describe a tool call whose output may be a `ToolMessage` or a `Command`, each full of fresh ids."""
     is_command = isinstance(output, dict) and "goto" in output and "update" in output
@@ -31,8 +39,7 @@ def tool(span: Span, who: Identity, name: object, call_id: object, args: object,
         update = dig(output, "update")
         messages = dig(update, "messages")
         output = messages[-1] if isinstance(messages, list) and messages else update
-    message = dig(output, "kwargs") or dig(output, "data") or output
-    if isinstance(message, dict) and "tool_call_id" in message and "content" in message:
+    if message := tool_message(output):
         output, call_id = message["content"], call_id or message["tool_call_id"]
         span.failed = span.failed or message.get("status") == "error"
     observed = build.tool(span, who, name, call_id, build.named_arguments(args), output)

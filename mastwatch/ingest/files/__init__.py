@@ -78,8 +78,7 @@ def _in_file_order(files: list[Path], reading: Reading, opener: Opener) -> Itera
             reading.complain(getattr(error, "strerror", None) or str(error), line=0)
     # Agents keep logs, settings and notes beside their runs, and a line for each would bury the real problems.
     if unknown := reading.unknown_files:
-        reading.open(f"{unknown[0]} and {len(unknown) - 1} more" if unknown[1:] else unknown[0])
-        reading.complain(formats.UNKNOWN)
+        reading.complain_of(f"{unknown[0]} and {len(unknown) - 1} more" if unknown[1:] else unknown[0], formats.UNKNOWN)
     yield from reading.finish()
 
 

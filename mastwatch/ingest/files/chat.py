@@ -84,7 +84,7 @@ class Chat:
             self.set_usage(model)
         if message.text and self._text:
             self._text.text = "\n".join(filter(None, (self._text.text, message.text)))
-        elif message.text or not (message.calls or message.results or response or continues):
+        elif message.text or not (message.calls or message.results or message.hidden or response or continues):
             self.add(text := Event(kind="message", agent=self._agent, text=message.text or ""))
             self._text = text
         for call in message.calls:

@@ -7,7 +7,6 @@ A subagent has a log of its own, and some versions also copy its calls into the 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mastwatch.events import Event, as_text
@@ -44,16 +43,18 @@ class _Logs(Unfinished):
         """The session and id of each reply in a subagent's own log."""
         self.copies: dict[str, _CopiedSubagent] = {}
 
-    def finish(self) -> Iterator[Event]:
+    def finish(self, reading: Reading) -> None:
         for copy in self.copies.values():
             if copy.reply_ids.isdisjoint(self.subagent_reply_ids):
                 copy.chat.close()
-                yield from copy.events
+                reading.events += copy.events
 
 
 def recognises(record: Record) -> bool:
     kind = label(record.get("type"))
     in_session = "sessionId" in record or "leafUuid" in record or ("session_id" in record and "uuid" in record)
+    if kind in ("user", "assistant") and not isinstance(record.get("message"), dict):
+        return False
     # Langfuse's rows have a session and a type too, but theirs is in capitals.
     return kind.islower() and "role" not in record and (in_session or kind.startswith("file-history"))
 

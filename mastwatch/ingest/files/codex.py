@@ -12,7 +12,7 @@ from mastwatch.events import Event, as_text
 from mastwatch.ingest import usage
 from mastwatch.ingest.command_output import read_codex_result
 from mastwatch.ingest.files.chat import Chat
-from mastwatch.ingest.files.reading import Reading, Record
+from mastwatch.ingest.files.reading import Reading, Record, UnknownRecordError
 from mastwatch.ingest.files.times import time_of
 from mastwatch.ingest.messages import Message, is_message, read_message
 from mastwatch.ingest.values import dig, digest, label
@@ -20,6 +20,8 @@ from mastwatch.ingest.values import dig, digest, label
 NAME = "Codex"
 
 _BUILT_IN_TOOLS = {"local_shell_call": "shell", "web_search_call": "web_search"}
+_FIRST_LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+"""Other programs also log a `type` and a `payload`, so a file must begin with one of these types."""
 _INJECTED = re.compile(r"\s*(<\w+>|# AGENTS\.md)")
 """Codex puts its own context before the model as `user` messages."""
 
@@ -46,6 +48,8 @@ class _Sessions:
     def find(self, kind: str, payload: Record, reading: Reading) -> _Session:
         """Return the session that a line belongs to, which is that of the header before it."""
         current = self._by_file.get(reading.file)
+        if current is None and kind not in _FIRST_LINE_TYPES:
+            raise UnknownRecordError
         if kind == "session_meta" and (name := label(payload.get("id"))):
             if current and current.chat.run != name and not current.has_replied:
                 # A fork's log holds its parent's header too, after its own.

@@ -13,9 +13,11 @@ import zstandard
 
 from mastwatch.events import Event
 from mastwatch.ingest.files import (
+    atif,
     claude_code,
     codex,
     event_file,
+    gemini_cli,
     langfuse,
     langsmith,
     message_list,
@@ -26,7 +28,7 @@ from mastwatch.ingest.files import (
     swe_agent,
 )
 from mastwatch.ingest.files.json_records import read_records
-from mastwatch.ingest.files.reading import Reading, Record
+from mastwatch.ingest.files.reading import Reading, Record, UnknownRecordError
 from mastwatch.ingest.values import first, label
 
 
@@ -41,8 +43,8 @@ class Format(Protocol):
 
 # The first that recognises a record reads it, so the loosest comes last.
 FORMATS: tuple[Format, ...] = (
-    *(event_file, otlp_export, claude_code, codex, mini_swe_agent, swe_agent, openhands),
-    *(langfuse, langsmith, phoenix, message_list),
+    *(event_file, otlp_export, claude_code, codex, gemini_cli, atif, mini_swe_agent, swe_agent),
+    *(openhands, langfuse, langsmith, phoenix, message_list),
 )
 UNKNOWN = f"not in a known format, which are: {', '.join(each.NAME for each in FORMATS)} (all as JSON)"
 
@@ -81,18 +83,18 @@ class _JsonFile:
         self._reading = reading
         self._recognised = False
         self._parsed = False
-        self._early_faults: list[tuple[str, int]] = []
+        self._faults: list[tuple[str, int]] = []
 
     def broken(self, line: int, cause: str) -> None:
         if self._recognised:
             self._reading.complain(cause, line)
-        elif len(self._early_faults) < _MAX_EARLY_FAULTS:
-            self._early_faults.append((cause, line))
+        elif len(self._faults) < _MAX_EARLY_FAULTS:
+            self._faults.append((cause, line))
 
     def close(self, *, is_json: bool) -> None:
-        if self._early_faults and is_json and not self._parsed:
-            self._reading.complain(*self._early_faults[0])
-        elif self._early_faults:
+        if self._faults and is_json and not self._parsed:
+            self._reading.complain(*self._faults[0])
+        elif self._faults:
             self._reading.unknown_files.append(self._reading.file)
 
     def read(self, value: object, depth: int = 0) -> None:
@@ -116,16 +118,19 @@ class _JsonFile:
             self.broken(reading.line, event_file.why_not(value))
 
     def _hand_to(self, reader: Format, record: Record) -> None:
-        self._recognised = True
-        for fault in self._early_faults:
-            self._reading.complain(*fault)
-        self._early_faults.clear()
         try:
             reader.read(record, self._reading)
+        except UnknownRecordError:
+            self.broken(self._reading.line, event_file.why_not(record))
+            return
         except ValueError as error:
-            self._reading.complain(str(error))
+            self._faults.append((str(error), self._reading.line))
         except RecursionError:
-            self._reading.complain("JSON nested too deeply")
+            self._faults.append(("JSON nested too deeply", self._reading.line))
+        self._recognised = True
+        for fault in self._faults:
+            self._reading.complain(*fault)
+        self._faults.clear()
 
 
 class _Peekable(io.RawIOBase):

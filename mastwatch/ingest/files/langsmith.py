@@ -1,4 +1,7 @@
-"""LangSmith's runs, as its API, its Python client or `langsmith trace export --full` gives them."""
+"""LangSmith's runs, as its API, its Python client or `langsmith trace export --full` gives them.
+
+Also the batches that its SDKs send, in which `post` rows begin runs and `patch` rows complete them.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,45 @@ from mastwatch.ingest import usage
 from mastwatch.ingest.dialects import build, langchain
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.files import traced
-from mastwatch.ingest.files.reading import Reading, Record
+from mastwatch.ingest.files.reading import Reading, Record, Unfinished
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.values import dig, first, label, objects, parsed, tags
 
 NAME = "LangSmith"
 
 
+class _Batches(Unfinished):
+    """A run's `patch` may be in a later batch than its `post`, and the batches may be read in any order."""
+
+    def __init__(self) -> None:
+        self.posts: dict[str, Record] = {}
+        self.patches: dict[str, Record] = {}
+
+    def add(self, batch: Record) -> None:
+        for rows, key in ((self.posts, "post"), (self.patches, "patch")):
+            for row in objects(batch.get(key)):
+                rows.setdefault(label(row.get("id")), {}).update({name: v for name, v in row.items() if v})
+
+    def finish(self, reading: Reading) -> None:
+        for name in self.posts | self.patches:
+            try:
+                reading.observe(_observe(self.posts.get(name, {}) | self.patches.get(name, {})))
+            except ValueError as error:
+                reading.complain_of(f"LangSmith run {name[:40]!r}", str(error))
+
+
 def recognises(record: Record) -> bool:
-    return "run_type" in record and ("id" in record or "run_id" in record)
+    return _is_batch(record) or ("run_type" in record and ("id" in record or "run_id" in record))
+
+
+def _is_batch(record: Record) -> bool:
+    return dig(record, "post", 0, "run_type") is not None or dig(record, "patch", 0, "dotted_order") is not None
 
 
 def read(record: Record, reading: Reading) -> None:
+    if _is_batch(record):
+        reading.state(_Batches).add(record)
+        return
     reading.observe(_observe(record))
     for child in objects(record.get("child_runs")):
         read(child, reading)

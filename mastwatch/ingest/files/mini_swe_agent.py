@@ -7,7 +7,7 @@ from mastwatch.ingest import usage
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import read_message
+from mastwatch.ingest.messages import Message, read_message
 from mastwatch.ingest.text_actions import failed
 from mastwatch.ingest.values import dig, label, objects
 
@@ -46,7 +46,7 @@ def _add(raw: Record, response: object, chat: Chat) -> None:
     if messages and not replies:
         if model:
             # A reply that could not be parsed is dropped, and its cost goes with the complaint.
-            chat.add(model)
+            chat.reply(Message("assistant", hidden=True), model)
         for result in messages[0].results:
             result.error = failed(result.result or "")
         chat.read(messages[0])

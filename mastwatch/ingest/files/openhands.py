@@ -14,12 +14,18 @@ from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import time_of
 from mastwatch.ingest.messages import Message, read_message
-from mastwatch.ingest.values import dig, first, label
+from mastwatch.ingest.values import dig, first, label, objects
 
 NAME = "OpenHands"
 
 _CLASS_NAME = re.compile("[A-Z][A-Za-z]+")
 _NOT_STEPS = ("change_agent_state", "agent_state_changed", "recall", "condensation", "condense", "null")
+_STILL_RUNNING = -1
+"""The exit code of a command that has not ended when its output is reported."""
+
+
+class _UsageByResponse(dict[str, Record]):
+    """Version 1 keeps token counts apart from its events, in the conversation's `base_state.json`."""
 
 
 def recognises(record: Record) -> bool:
@@ -35,13 +41,19 @@ def read(record: Record, reading: Reading) -> None:
     chat.time = time_of(record.get("timestamp")) or chat.time
     kind = first(record, "action", "observation")
     if "kind" in record:
-        _read_event(record, chat)
+        _read_event(record, chat, reading.state(_UsageByResponse))
+    elif isinstance(metrics := dig(record, "stats", "usage_to_metrics"), dict):
+        calls = (call for each in metrics.values() for call in objects(dig(each, "token_usages")))
+        reading.state(_UsageByResponse).update({label(call.get("response_id")): call for call in calls})
+    elif kind == "agent_state_changed" and dig(record, "extras", "agent_state") == "error":
+        chat.add(Event(kind="run_end", error=True, result=label(dig(record, "extras", "reason")) or None))
     elif kind in _NOT_STEPS or (record.get("source") == "user" and kind != "message"):
         return
     elif "args" in record:
         _read_action(label(kind), record, chat)
     elif kind and kind != "think":
-        error = kind == "error" or record.get("success") is False
+        running = dig(record, "extras", "metadata", "exit_code") == _STILL_RUNNING
+        error = kind == "error" or (record.get("success") is False and not running)
         _answer(chat, record.get("cause"), label(record.get("content")), error=error)
 
 
@@ -64,22 +76,30 @@ def _read_action(action: str, record: Record, chat: Chat) -> None:
         chat.reply(reply, model, label(dig(response, "id")))
 
 
-def _read_event(record: Record, chat: Chat) -> None:
-    kind, call_id = record["kind"], record.get("tool_call_id")
+def _read_event(record: Record, chat: Chat, usages: _UsageByResponse) -> None:
+    kind, call_id, response = record["kind"], record.get("tool_call_id"), label(record.get("llm_response_id"))
+    counts = usages.get(response) if response else None
+    model = usage.from_object(counts).event(model=label(counts.get("model")) or None) if counts else None
     if kind == "SystemPromptEvent":
         chat.tools = record.get("tools")
         chat.instruct(label(dig(record, "system_prompt", "text")))
+    elif kind == "MessageEvent" and (message := read_message(record.get("llm_message"))).role == "assistant":
+        chat.reply(message, model)
     elif kind == "MessageEvent":
-        chat.read(read_message(record.get("llm_message")))
+        chat.read(message)
+    elif kind == "ConversationErrorEvent":
+        cause = ": ".join(filter(None, (label(record.get("code")), label(record.get("detail")))))
+        chat.add(Event(kind="run_end", error=True, result=cause or None))
     elif kind == "ActionEvent":
         args = record.get("action") or dig(record, "tool_call", "arguments")
         call = _call(label(record.get("tool_name")), call_id, args, "kind")
         thought = read_message({"content": record.get("thought")}).text
-        chat.reply(Message("assistant", text=thought, calls=[call]), response=label(record.get("llm_response_id")))
+        chat.reply(Message("assistant", text=thought, calls=[call]), model, response)
     elif kind == "ObservationEvent":
         seen = record.get("observation")
         text = read_message({"content": dig(seen, "content") or dig(seen, "output")}).text
-        _answer(chat, call_id, text or "", error=bool(dig(seen, "is_error") or dig(seen, "exit_code")))
+        failed = dig(seen, "exit_code") not in (None, 0, _STILL_RUNNING)
+        _answer(chat, call_id, text or "", error=failed or bool(dig(seen, "is_error")))
     elif call_id:
         _answer(chat, call_id, label(first(record, "error", "rejection_reason")), error=True)
 

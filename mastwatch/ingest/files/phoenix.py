@@ -9,7 +9,7 @@ from mastwatch.ingest import dialects
 from mastwatch.ingest.dialects.openinference import KIND
 from mastwatch.ingest.files import traced
 from mastwatch.ingest.files.reading import Reading, Record
-from mastwatch.ingest.values import dig, label, objects
+from mastwatch.ingest.values import dig, first, label, objects
 
 NAME = "Phoenix"
 
@@ -31,7 +31,9 @@ def read(record: Record, reading: Reading) -> None:
     flat = dict(pair for key, value in record.items() if key != "events" for pair in _flattened(key, value))
     get = flat.get
     span = traced.span(get("context.trace_id"), get(_SPAN_ID), get("parent_id"), get("start_time"), get("end_time"))
-    span.failed, span.status = get("status_code") == "ERROR", label(get("status_message"))
+    # OpenTelemetry's console exporter writes nearly the same shape, with the status as an object.
+    span.failed = first(flat, "status_code", "status.status_code") == "ERROR"
+    span.status = label(first(flat, "status_message", "status.description"))
     span.attributes = {key.partition(".")[2]: value for key, value in flat.items() if key.startswith("attributes.")}
     if get("span_kind", "UNKNOWN") != "UNKNOWN":
         span.attributes.setdefault(KIND, get("span_kind"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mastwatch.events import Event
@@ -19,11 +19,15 @@ _State = TypeVar("_State")
 _MAX_RUNS = 1_000_000
 
 
+class UnknownRecordError(Exception):
+    """A record that looked like one of a format's is not, given the rest of its file."""
+
+
 class Unfinished(ABC):
-    """A format's state that holds events back until every file has been read."""
+    """A format's state that holds records back until every file has been read."""
 
     @abstractmethod
-    def finish(self) -> Iterable[Event]: ...
+    def finish(self, reading: Reading) -> None: ...
 
 
 class Reading:
@@ -45,7 +49,10 @@ class Reading:
 
     def complain(self, cause: str, line: int | None = None) -> None:
         line = self.line if line is None else line
-        self._on_problem(f"{self.file}:{line}: {cause}" if line else f"{self.file}: {cause}")
+        self.complain_of(f"{self.file}:{line}" if line else self.file, cause)
+
+    def complain_of(self, place: str, cause: str) -> None:
+        self._on_problem(f"{place}: {cause}")
 
     def state(self, kind: Callable[[], _State]) -> _State:
         """Return the one instance of a class in which a format keeps what it needs from record to record."""
@@ -80,7 +87,7 @@ class Reading:
     def finish(self) -> list[Event]:
         for state in self._states.values():
             if isinstance(state, Unfinished):
-                self.events += state.finish()
+                state.finish(self)
         for chat in self._chats.values():
             chat.close()
         return self.take() + self._assembler.drain()

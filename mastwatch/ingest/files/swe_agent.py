@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mastwatch.events import Event, as_text, canonical_args
 from mastwatch.ingest.files.reading import Reading, Record
-from mastwatch.ingest.messages import read_message
+from mastwatch.ingest.messages import Message, read_message
 from mastwatch.ingest.values import amount, count, dig, label, objects
 
 NAME = "SWE-agent"
@@ -24,16 +24,16 @@ def read(record: Record, reading: Reading) -> None:
             chat.read(read_message(raw))
     for step in objects(record["trajectory"]):
         action, thought = label(step.get("action")).strip(), label(step.get("thought")).strip()
-        if thought or not action:
-            chat.add(Event(kind="message", agent="assistant", text=thought))
+        chat.reply(Message("assistant", text=thought, hidden=bool(action)))
         if action:
             tool, args = action.split(maxsplit=1)[0], canonical_args({"command": action})
             result, seconds = as_text(step.get("observation")), amount(step.get("execution_time"))
             chat.add(Event(kind="tool", tool=tool, args=args, result=result, duration=seconds))
-    # Tokens are recorded only for the whole run.
+    # Tokens are recorded only for the whole run, so the last reply carries them.
     totals = dig(record, "info", "model_stats")
     if sent := count(dig(totals, "tokens_sent")):
         received, dollars = count(dig(totals, "tokens_received")), amount(dig(totals, "instance_cost"))
-        chat.add(Event(kind="model", input_tokens=sent, output_tokens=received, dollars=dollars))
+        chat.set_usage(Event(kind="model", input_tokens=sent, output_tokens=received, dollars=dollars))
     if status := label(dig(record, "info", "exit_status")):
         chat.add(Event(kind="run_end") if status == "submitted" else Event(kind="run_end", error=True, result=status))
+    chat.close()

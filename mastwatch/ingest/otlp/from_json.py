@@ -1,4 +1,4 @@
-"""Read OTLP's JSON encoding. It is not protobuf's own: ids are hex, where that expects base64."""
+"""Read OTLP's JSON encoding. It differs from protobuf's own, which is also accepted, in that ids are hex."""
 
 from __future__ import annotations
 
@@ -131,7 +131,8 @@ def _attributes(pairs: list[_Pair] | None) -> Attributes:
 
 def _hex(text: str | None) -> str:
     try:
-        return bytes.fromhex(text or "").hex()
+        # An id of 8 or 16 bytes always ends in padding when protobuf's own JSON writes it, in base64.
+        return (base64.urlsafe_b64decode(text) if text and text[-1] == "=" else bytes.fromhex(text or "")).hex()
     except ValueError:
         raise BadRecord("a trace or span id is not hex") from None
 

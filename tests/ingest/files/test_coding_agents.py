@@ -1,4 +1,4 @@
-"""The logs of Claude Code and Codex. Each file in `logs/` is synthetic, and modelled on a real one."""
+"""The logs of coding agents. Each file in `logs/` is synthetic, and modelled on a real one."""
 
 import json
 
@@ -138,3 +138,91 @@ def test_logs_that_were_joined_without_a_line_break_lose_nothing(tmp_path):
     names = "codex-subagent.jsonl", "claude-usage-after-result.jsonl"
     (tmp_path / "joined").write_text("".join((LOGS / name).read_text().strip() for name in names))
     assert len(read_log(tmp_path / "joined")) == sum(len(read_log(name)) for name in names)
+
+
+def test_a_gemini_cli_session_has_its_call():
+    events = read_log("gemini-cli-session.json")
+    assert kinds(events) == ["message", "model", "tool"]
+    assert (events[1].model, events[2].tool, events[2].args) == ("gemini-2.5-pro", "list_directory", '{"path":"."}')
+
+
+def gemini_lines(calls):
+    yield {"sessionId": "g", "projectHash": "0", "kind": "main"}
+    yield {"id": "u", "timestamp": 1, "type": "user", "content": [{"text": "Build it."}]}
+    for number in range(calls):
+        output = f"Output: no rule\nExit Code: 2\nProcess Group PGID: {7000 + number}"
+        result = [{"functionResponse": {"id": f"c{number}", "response": {"output": output}}}]
+        call = {"id": f"c{number}", "name": "run_shell_command", "args": {"command": "make"}, "result": result}
+        reply = {"id": f"r{number}", "timestamp": 10 + 5 * number, "type": "gemini", "content": "", "model": "m"}
+        tokens = {"input": 100, "output": 10, "cached": 60, "thoughts": 5, "tool": 0, "total": 115}
+        yield reply
+        yield {"$set": {"lastUpdated": 10}}
+        yield reply | {"tokens": tokens, "toolCalls": [call | {"status": "success", "timestamp": 13 + 5 * number}]}
+        yield {"id": f"u{number}", "timestamp": 13 + 5 * number, "type": "user", "content": result}
+
+
+def test_a_gemini_cli_message_that_is_written_again_counts_once(tmp_path):
+    _, model, call = read_records(tmp_path, gemini_lines(1))
+    assert (model.input_tokens, model.cache_read_tokens, model.output_tokens) == (100, 60, 15)
+    assert (call.result, call.error, call.duration) == ("Output: no rule\nExit Code: 2", True, 3)
+
+
+def test_a_loop_in_gemini_cli_pages(tmp_path):
+    assert "page" in [finding.severity for finding in analyse(read_records(tmp_path, gemini_lines(12)))[1]]
+
+
+def atif(*steps, **fields):
+    task = {"source": "user", "message": "Build it."}
+    header = {"schema_version": "ATIF-v1.7", "session_id": "s", "agent": {"name": "terminus", "model_name": "m"}}
+    return header | {"steps": [task, *steps]} | fields
+
+
+def atif_step(*commands, results, **fields):
+    calls = [{"tool_call_id": name, "function_name": "bash", "arguments": {"run": name}} for name in commands]
+    return {"source": "agent", "message": "", "tool_calls": calls, "observation": {"results": results}} | fields
+
+
+def test_an_atif_step_is_one_reply_with_its_calls_tokens_and_cost(tmp_path):
+    results = [{"source_call_id": "b", "content": "no", "extra": {"is_error": True}}, {"source_call_id": "a"}]
+    metrics = {"prompt_tokens": 100, "completion_tokens": 10, "cached_tokens": 60, "cost_usd": 0.25}
+    _, model, *calls = read_records(tmp_path, [atif(atif_step("a", "b", results=results, metrics=metrics))])
+    assert (model.model, model.input_tokens, model.cache_read_tokens, model.dollars) == ("m", 100, 60, 0.25)
+    assert [(call.call_id, call.result, call.error) for call in calls] == [("b", "no", True), ("a", None, False)]
+
+
+def test_one_terminal_output_for_several_atif_calls_belongs_to_the_last(tmp_path):
+    events = read_records(tmp_path, [atif(atif_step("a", "b", results=[{"content": "$"}]))])
+    assert {call.call_id: call.result for call in of_kind(events, "tool")} == {"a": None, "b": "$"}
+
+
+def test_atif_copied_steps_are_no_work_and_a_subagent_is_a_run(tmp_path):
+    step = atif_step("a", results=[{"content": "ok"}])
+    child = atif(step, trajectory_id="child", final_metrics={"total_prompt_tokens": 70})
+    events = read_records(tmp_path, [atif(step | {"is_copied_context": True}, subagent_trajectories=[child])])
+    assert [(run[0].run, run[0].conversation, kinds(run)) for run in by_run(events)] == [
+        ("s", "s", ["message"]),
+        ("child", "s", ["message", "model", "tool"]),
+    ]
+    assert total(events, "input_tokens") == 70
+
+
+def test_an_openhands_command_that_still_runs_has_not_failed_and_the_providers_error_is_reported():
+    *_, call, end = read_log("openhands-running-and-error.json")
+    assert (call.kind, call.error, call.duration) == ("tool", False, 30)
+    assert (end.kind, end.error, end.result) == (
+        "run_end",
+        True,
+        "LLMBadRequestError: The provider refused the request.",
+    )
+
+
+def test_openhands_token_counts_come_from_its_base_state(tmp_path):
+    (tmp_path / "events").mkdir()
+    counts = {"response_id": "r", "model": "m", "prompt_tokens": 100, "completion_tokens": 20, "context_window": 9000}
+    state = {"agent": {}, "workspace": {}, "max_iterations": 9}
+    stats = {"usage_to_metrics": {"agent": {"token_usages": [counts]}}}
+    (tmp_path / "base_state.json").write_text(json.dumps(state | {"stats": stats}))
+    action = json.loads((LOGS / "openhands-running-and-error.json").read_text())[1]
+    (tmp_path / "events" / "event-1.json").write_text(json.dumps(action | {"llm_response_id": "r"}))
+    model, _ = read_log(tmp_path)
+    assert (model.model, model.input_tokens, model.output_tokens) == ("m", 100, 20)
