@@ -97,7 +97,7 @@ def _snake_case(row: Record) -> Record:
 
 
 def _read_row(row: Record) -> _Row:
-    get, kind = row.get, row.get("type")
+    get, kind = row.get, label(row.get("type")).strip().upper()
     # A trace may have many observations at its top, so none of them is its end.
     parent = get("parent_observation_id", "trace")
     span = traced.span(get("trace_id"), get("id"), parent, get("start_time"), get("end_time"), get("release"))

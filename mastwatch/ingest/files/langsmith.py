@@ -26,7 +26,10 @@ class _Batches(Unfinished):
     def add(self, batch: Record) -> None:
         for rows, key in ((self.posts, "post"), (self.patches, "patch")):
             for row in objects(batch.get(key)):
-                rows.setdefault(label(row.get("id")), {}).update({name: v for name, v in row.items() if v})
+                # The JavaScript SDK leaves the id out of a patch.
+                rows.setdefault(label(first(row, "dotted_order", "id")), {}).update(
+                    {name: v for name, v in row.items() if v}
+                )
 
     def finish(self, reading: Reading) -> None:
         for name in self.posts | self.patches:

@@ -20,7 +20,7 @@ NAME = "OpenHands"
 
 _CLASS_NAME = re.compile("[A-Z][A-Za-z]+")
 _NOT_STEPS = ("change_agent_state", "agent_state_changed", "recall", "condensation", "condense", "null")
-_STILL_RUNNING = -1
+_STILL_RUNNING = "-1"
 """The exit code of a command that has not ended when its output is reported."""
 
 
@@ -52,7 +52,7 @@ def read(record: Record, reading: Reading) -> None:
     elif "args" in record:
         _read_action(label(kind), record, chat)
     elif kind and kind != "think":
-        running = dig(record, "extras", "metadata", "exit_code") == _STILL_RUNNING
+        running = label(dig(record, "extras", "metadata", "exit_code")) == _STILL_RUNNING
         error = kind == "error" or (record.get("success") is False and not running)
         _answer(chat, record.get("cause"), label(record.get("content")), error=error)
 
@@ -98,7 +98,7 @@ def _read_event(record: Record, chat: Chat, usages: _UsageByResponse) -> None:
     elif kind == "ObservationEvent":
         seen = record.get("observation")
         text = read_message({"content": dig(seen, "content") or dig(seen, "output")}).text
-        failed = dig(seen, "exit_code") not in (None, 0, _STILL_RUNNING)
+        failed = label(dig(seen, "exit_code")) not in ("", "0", _STILL_RUNNING)
         _answer(chat, call_id, text or "", error=failed or bool(dig(seen, "is_error")))
     elif call_id:
         _answer(chat, call_id, label(first(record, "error", "rejection_reason")), error=True)
