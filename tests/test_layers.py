@@ -10,10 +10,21 @@ import pytest
 from tests.support.programs import ROOT
 
 PACKAGE = ROOT / "mastwatch"
-VOCABULARY = {"bounded", "config", "conventions", "events", "findings", "handoffs", "hints", "taxonomy", "wording"}
+VOCABULARY = {
+    "bounded",
+    "config",
+    "conventions",
+    "events",
+    "findings",
+    "handoffs",
+    "hints",
+    "taxonomy",
+    "values",
+    "wording",
+}
 # Each imports only what comes before it.
 LAYERS = [
-    *("privacy", "progress", "detectors", "engine", "ingest", "store", "metrics", "background"),
+    *("privacy", "progress", "detectors", "engine", "providers", "ingest", "store", "metrics", "background"),
     *("alerts", "judge", "review", "server", "hooks", "cli"),
 ]
 MAY_IMPORT = {name: set() for name in VOCABULARY} | {name: set(LAYERS[: at + 1]) for at, name in enumerate(LAYERS)}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mastwatch.events import Event
 from mastwatch.hooks._shield import logger
+from mastwatch.providers.advice import SEPARATOR
 
 if TYPE_CHECKING:
     from mastwatch.findings import Finding
@@ -17,19 +18,14 @@ DEFAULT_NUDGE = (
     "Doing it again will not help. Try a different approach, or give up and say what is blocking you. {warning}"
 )
 _LAST_WARNING = "This is the last warning: if you go on, the run will be stopped."
-_SEPARATOR = "\n\n"
 _QUOTED_CHARS = 200
 _STEPS_NAMED = 6
 _VARIED = ("reworded_call", "failing_variations")
 
 
-def append(text: str, advice: str) -> str:
-    return f"{text}{_SEPARATOR}{advice}" if text else advice
-
-
 def remove(text: str, advice: str) -> str:
-    """Undo `append`, also where the text has since been put into JSON."""
-    for piece in (_SEPARATOR + advice, advice):
+    """Undo `providers.advice.append`, also where the text has since been put into JSON."""
+    for piece in (SEPARATOR + advice, advice):
         for spelling in (piece, json.dumps(piece)[1:-1], json.dumps(piece, ensure_ascii=False)[1:-1]):
             text = text.replace(spelling, "")
     return text

@@ -7,12 +7,11 @@ history that changes between calls loses the provider's prompt cache.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from mastwatch.bounded import keep_latest
-from mastwatch.hooks import _advice
 from mastwatch.hooks._content import size
 from mastwatch.hooks._recorder import Recorder
 
@@ -43,31 +42,3 @@ def advised(
     return [
         (position in due and append(message, due[position])) or message for position, message in enumerate(messages)
     ]
-
-
-def with_text(content: Any, text: str, kind: str = "text") -> Any:
-    """Return a string, or a list of content blocks whose text blocks have the type `kind`, with `text` at its end."""
-    if not content:
-        return text
-    if isinstance(content, str):
-        return _advice.append(content, text)
-    match list(content):
-        case [*rest, {"type": "tool_result"} as result]:
-            return [*rest, {**result, "content": with_text(result.get("content"), text)}]
-        case [*rest, {"text": str(said)} as block]:
-            return [*rest, {**block, "text": with_text(said, text)}]
-    return [*content, {"type": kind, "text": text}]
-
-
-def append_to_message(message: Any, text: str, kind: str = "text") -> Any:
-    """The `append` for a message of the Messages or Chat Completions API."""
-    if isinstance(message, Mapping) and message.get("role") in ("user", "tool"):
-        return {**message, "content": with_text(message.get("content"), text, kind)}
-    return None
-
-
-def append_to_item(item: Any, text: str) -> Any:
-    """The `append` for an input item of the Responses API."""
-    if isinstance(item, Mapping) and item.get("type") in ("function_call_output", "custom_tool_call_output"):
-        return {**item, "output": with_text(item.get("output"), text, "input_text")}
-    return append_to_message(item, text, "input_text")

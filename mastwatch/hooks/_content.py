@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from itertools import takewhile
-from typing import Any
 
 from mastwatch.hooks._values import snapshot
+from mastwatch.values import field
 
 # Fields that hold text or further parts, and fields that hold a tool's arguments or result as data.
 _NESTING = frozenset(
@@ -16,10 +15,6 @@ _NESTING = frozenset(
 _DATA = frozenset({"args", "arguments", "input", "json", "response", "tool_kwargs"})
 _MEASURED = _NESTING | _DATA
 _MAX_DEPTH = 12
-
-
-def field(item: object, name: str) -> Any:
-    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
 def size(value: object, depth: int = _MAX_DEPTH) -> int:

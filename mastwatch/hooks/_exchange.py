@@ -1,37 +1,32 @@
-"""Find the runs in a model client's requests, where no framework says when one begins and ends.
+"""Report a model client's requests and replies as runs, where no framework says when a run begins and ends.
 
-A request that answers an earlier reply continues that reply's run, and a reply that awaits nothing ends it.
-Inside `mastwatch.run()`, every request is part of that run.
+The hooks for the providers' own clients and the proxy both report through this.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from mastwatch.hooks._invocation import Invocation, end_model, instruct
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import current
+from mastwatch.bounded import keep_latest
+from mastwatch.events import Event
+from mastwatch.hooks._content import size
+from mastwatch.hooks._invocation import delegate, instruct
+from mastwatch.hooks._recorder import Call, Recorder
+from mastwatch.hooks._scope import Scope, begin, current
 from mastwatch.hooks._shield import RunStopped
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._table import Table, note_eviction
+from mastwatch.providers.api import Api, Reply, Request
+from mastwatch.providers.conversations import Conversations, Position, hash_of, locate
 
+# An application need never answer a reply, so the table of conversations may fill up. Each entry may hold a run.
+MAX_CONVERSATIONS = 5_000
+_MAX_BACKGROUND_REPLIES = 1_000
+_MAX_CALLS = 256
+_MAX_ADVICE = 32
 
-class ToolCall(NamedTuple):
-    id: str
-    tool: object
-    args: object
-
-
-class ToolResult(NamedTuple):
-    content: object
-    error: object = False
-
-
-# An application need never answer a reply, so this may fill up. Each entry holds a run.
-_awaiting: Table[Hashable, Invocation] = Table(5_000)
-"""By the id of a tool call in the run's latest reply, or whatever else the next request will repeat of it."""
 _sending: ContextVar[bool] = ContextVar("mastwatch_sending", default=False)
 
 
@@ -50,77 +45,272 @@ def sending() -> Iterator[None]:
         _sending.reset(token)
 
 
-class Exchange:
-    """One request and its reply. Making one raises `RunStopped` if the run must stop."""
+class Asked(NamedTuple):
+    """A tool call that a model asked for, and that has no result yet."""
 
-    call: Call
-    pauses_as: Hashable | None = None
-    """Set if the reply asks for a person's approval, to the key that the answer will resume the run by."""
+    event: Event
+    call: Call | None = None
+    """`None` if its start was not reported."""
 
-    def __init__(
-        self,
-        agent: str,
-        task: str,
-        calls: Sequence[ToolCall],
-        results: Mapping[str, ToolResult],
-        *,
-        continues: Sequence[Hashable] = (),
-        known: Invocation | None = None,
-        **identity: Any,
-    ) -> None:
-        """`calls` are those of the last reply in the request's history, and `results` have been added since."""
+
+class Conversation:
+    """One agent's line of requests. It can outlast a run, as a chat outlasts each of its turns."""
+
+    def __init__(self, agent: str) -> None:
         self.agent = agent
-        self._answered = [*continues, *results]
-        if unfinished := next(filter(None, map(_awaiting.get, continues)), None):
-            # The request is the last one again, with the reply so far. Its results have been reported.
-            results = {}
-        known = known or unfinished or next(filter(None, map(_awaiting.get, results)), None)
-        if known and not known.run.ended:
-            self.invocation = known
-        else:
-            self.invocation = Invocation(agent, None if results else task or None, agent=agent, **identity)
-            # This process did not report the reply that made them.
-            self._await_results([call for call in calls if call.id in results])
-        self.run = self.invocation.run
-        for call_id, result in results.items():
-            self.invocation.end_tool(call_id, result.content, error=result.error)
+        self.scope: Scope | None = None
+        self.asked: list[Asked] = []
+        self.served: dict[str, Event] = {}
+        """By id, the calls that the provider is running itself."""
+        self.advice: dict[int, tuple[str, str]] = {}
+        """By position in the history: the digest of the message that carries a nudge or note, and its text."""
+        self.length = 0
+        """Of the history in the latest request."""
+        self.instructions = ""
+        """A digest of the system prompt and the tools that were last reported."""
+        self.run_serial = -1
+        """Of the run that the latest request was reported in."""
+
+    @property
+    def run(self) -> Recorder | None:
+        return self.scope.run if self.scope and not self.scope.run.ended else None
+
+    def abandon_calls(self) -> None:
+        """Close the calls that will get no result. A run that goes on would take them for hung."""
+        asked, self.asked = self.asked, []
+        for each in asked:
+            if each.call:
+                each.call.abandon()
+
+    def leave_run(self, error: BaseException | str | None = None) -> None:
+        """End the run, unless the conversation only joined it."""
+        self.abandon_calls()
+        scope, self.scope, self.instructions = self.scope, None, ""
+        if scope:
+            scope.end(error)
+
+
+class Exchange:
+    """One request and its reply.
+
+    This class is for a hook: a reply that awaits nothing ends its run, and inside `mastwatch.run()` every request is
+    part of that run. The proxy has no such block to go by, and overrides `find`, `enter_run` and `finish`.
+    """
+
+    conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
+    in_background: Table[tuple[str, str], Exchange] = Table(_MAX_BACKGROUND_REPLIES)
+    """By owner and response id, the exchanges whose reply the client will fetch later."""
+
+    conversation: Conversation
+    run: Recorder
+
+    def __init__(self, api: Api, request: Request, agent: str, key: str) -> None:
+        """`key` is a digest of the API key. Requests with different keys or users are never of one conversation."""
+        self.api, self.agent, self.key = api, agent, key
+        self.position: Position = locate(request)
+        self.is_resent = self.is_over = False
+        self._owner = f"{key} {request.user}"
+        self._model, self._stored_as = request.model, request.conversation
+        self._is_extraction = self._is_forced = request.forces_tool
+        self._call: Call | None = None
+
+    def begin(self, request: Request) -> list[Any] | None:
+        """Report what the request adds to its conversation, or raise `RunStopped` if the run must stop.
+
+        Return the history to send in place of the request's own, if the model has advice to read.
+        """
+        position = self.position
+        self.conversation = conversation = self.find(request)
+        new = [request.history.message(at) for at in range(position.new_at, position.length)]
+        results = [result for message in new for result in message.results]
+        said = "" if results else "\n".join(message.text for message in new if message.role == "user" and message.text)
+        self.run = self.enter_run(request, said)
+        if results and not (self.is_resent and conversation.run_serial == self.run.serial):
+            self._report_results(request, results)
+        conversation.abandon_calls()
+        conversation.length, conversation.run_serial = position.length, self.run.serial
+        # A forced call is structured output, which nobody will answer, unless this client has just answered one.
+        self._is_extraction = self._is_forced and not results
         try:
             self.run.check()
         except RunStopped as stop:
-            self.end(stop)
+            self.fail(stop)
             raise
+        history = self._advised(request)
+        self._report_instructions(request)
+        # A reply in the background may take an hour or never be fetched, and an open call would be taken for hung.
+        if not request.in_background:
+            input_size = None if request.is_partial else self.input_size(request)
+            self._call = self.run.start_model(conversation.agent, self._model, input_size=input_size, inner=True)
+        return history
 
-    def start(self, model: object, prompt: str, tools: Sequence[object], input_size: int | None) -> None:
-        instruct(self.run, self.agent, prompt, tools)
-        self.call = self.run.start_model(self.agent, model, input_size=input_size, inner=True)
+    def find(self, request: Request) -> Conversation:
+        """Return the conversation that the request continues, or a new one."""
+        around = current()
+        found = self.take(lambda known: around is None or known.run in (None, around))
+        conversation = found or Conversation(self.agent)
+        conversation.agent = self.agent
+        return conversation
 
-    def reply(
-        self, text: str, calls: Sequence[ToolCall], continued_by: Sequence[Hashable] = (), **outcome: Any
-    ) -> None:
-        """`calls` await their results. `continued_by` names a reply that the model has yet to finish."""
-        end_model(self.call, text, **outcome)
-        if calls or continued_by:
-            self._forget_answered()
-            self._await_results(calls)
-            for key in continued_by:
-                _awaiting[key] = self.invocation
-        elif self.pauses_as:
-            self._forget_answered()
-            self.invocation.pause(self.pauses_as)
+    def take(self, accepts: Callable[[Conversation], bool] = lambda _: True) -> Conversation | None:
+        found = self.conversations.take(self._owner, self.position, accepts)
+        if found is None:
+            return None
+        conversation, self.is_resent = found
+        return conversation
+
+    def enter_run(self, request: Request, said: str) -> Recorder:
+        """Return the conversation's run, which is begun if there is none. `said` is the user's new text."""
+        if run := self.conversation.run:
+            return run
+        self.conversation.leave_run()
+        scope = self.conversation.scope = begin(self.agent, said or None)
+        scope.run.identify(conversation=request.conversation, user=request.user)
+        delegate(self.agent, said or None)
+        return scope.run
+
+    def finish(self, error: BaseException | str | None) -> None:
+        """The conversation awaits nothing: the model has answered, or the request has failed for good."""
+        self.conversation.leave_run(error)
+
+    def input_size(self, request: Request) -> int:
+        return size(request.history.items) + size(request.system)
+
+    def reply(self, reply: Reply) -> None:
+        """Report the reply, or as much of it as came before the client stopped reading."""
+        if self.is_over:
+            return
+        if reply.is_pending and self._call is None:
+            self.in_background[self.key, reply.id] = self
+            return
+        self.is_over = True
+        conversation, calls, text = self.conversation, reply.calls[:_MAX_CALLS], reply.text
+        self._report_served(reply.served)
+        self._end_model(reply)
+        if self._is_extraction:
+            text = "\n".join(filter(None, [text, *(call.args for call in calls)]))
+        if text and not text.isspace():
+            self.run.message(conversation.agent, text)
+        # The calls of a reply that was cut off are not made.
+        is_whole = not (reply.is_cut or reply.is_pending or reply.error)
+        conversation.asked = [Asked(call, self._start_tool(call) if is_whole else None) for call in calls]
+        if reply.awaits_approval and not self.run.open_calls:
+            self.run.pause(conversation.agent)
+        if not (is_whole and ((calls and not self._is_extraction) or reply.is_unfinished or reply.awaits_approval)):
+            unanswered = conversation.asked
+            self.finish(reply.error)
+            # The client may still answer them, and if the provider stores the history, it will not say what they were.
+            conversation.asked = unanswered
+        self._expect(reply, failed=not is_whole)
+
+    def fail(self, error: BaseException | str, *, will_retry: bool = False) -> None:
+        """Report that no reply came. A call that was cancelled has not failed."""
+        if self.is_over:
+            return
+        self.is_over = True
+        if self._call and isinstance(error, str):
+            self._call.end_model(error=error)
+        elif self._call and isinstance(error, BaseException):
+            self._call.interrupt(error)
+        if not will_retry:
+            self.finish(error)
+        self._expect(None, failed=True)
+
+    @classmethod
+    def fetched(cls, key: str, reply: Reply) -> None:
+        """Take a reply that was fetched by its id, in case it is the end of one that was made in the background."""
+        if not reply.is_pending and (exchange := cls.in_background.pop((key, reply.id))):
+            exchange.reply(reply)
+
+    def _expect(self, reply: Reply | None, *, failed: bool) -> None:
+        forgotten = self.conversations.expect(
+            self._owner, self.position, reply, self.conversation, names=[self._stored_as], failed=failed
+        )
+        if forgotten and forgotten.run:
+            note_eviction(MAX_CONVERSATIONS)
+
+    def _end_model(self, reply: Reply) -> None:
+        outcome = {
+            "response_model": reply.model if reply.model != self._model else None,
+            "stop_reason": reply.stop_reason,
+            "output_size": reply.size,
+            "error": reply.error,
+            **reply.usage.counts(),
+        }
+        if self._call:
+            self._call.end_model(model=self._model or reply.model, **outcome)
         else:
-            self.end(outcome.get("error"))
+            self.run.model(self.conversation.agent, self._model or reply.model, **outcome)
 
-    def end(self, error: BaseException | str | None = None) -> None:
-        # If the application sends a failed request again in the same run, its results must not count twice.
-        if not (error and self.invocation.scope.joined):
-            self._forget_answered()
-        self.invocation.end(error)
+    def _start_tool(self, call: Event) -> Call | None:
+        # A forced call may never be answered, so it is not announced: it would be taken for hung.
+        if self._is_forced:
+            return None
+        return self.run.start_tool(self.conversation.agent, call.tool, call.args, call_id=call.call_id)
 
-    def _await_results(self, calls: Sequence[ToolCall]) -> None:
-        for call in calls:
-            self.invocation.start_tool(self.agent, call.tool, call.args, call.id)
-            _awaiting[call.id] = self.invocation
+    def _report_served(self, events: list[Event]) -> None:
+        served = self.conversation.served
+        for event in events:
+            if event.kind == "call_start":
+                keep_latest(served, event.call_id or "", event, _MAX_CALLS)
+            elif call := served.pop(event.call_id or "", None):
+                self._report_tool(Asked(call), event)
 
-    def _forget_answered(self) -> None:
-        for key in self._answered:
-            _awaiting.pop(key)
+    def _report_results(self, request: Request, results: list[Event]) -> None:
+        position, history = self.position, request.history
+        asked = self.conversation.asked
+        if len(asked) > len(results) and not request.is_partial:
+            # Some clients put each result straight after its call, so the earlier ones come before the latest reply.
+            earlier = range(self.conversation.length, position.reply_at)[-2 * _MAX_CALLS :]
+            results = [*(result for at in earlier for result in history.message(at).results), *results]
+        # The history also has the calls, for a reply that this process did not see.
+        replied = map(history.message, range(position.reply_at, position.new_at))
+        in_history = [Asked(call) for message in replied for call in message.calls]
+        for result in results[:_MAX_CALLS]:
+            if answered := _take_answered(asked, result) or _take_answered(in_history, result):
+                self._report_tool(answered, result)
+
+    def _report_tool(self, asked: Asked, result: Event) -> None:
+        call, text = asked.event, result.result or ""
+        if asked.call and asked.call.run is self.run:
+            asked.call.end_tool(text, error=result.error)
+        else:
+            agent = self.conversation.agent
+            self.run.tool(agent, call.tool, args=call.args, result=text, error=result.error, call_id=call.call_id)
+
+    def _report_instructions(self, request: Request) -> None:
+        digest = f"{self.position.prompt} {hash_of(request.tools)} {self.conversation.agent}"
+        if digest != self.conversation.instructions:
+            self.conversation.instructions = digest
+            instruct(self.run, self.conversation.agent, request.prompt(), request.tool_definitions())
+
+    def _advised(self, request: Request) -> list[Any] | None:
+        """Put new advice into the latest result, and earlier advice where it was, so that the prompt cache holds."""
+        history, position, given = request.history, self.position, self.conversation.advice
+        sent_before = position.length if self.is_resent else 0 if request.is_partial else position.new_at
+        for at, (digest, _) in list(given.items()):
+            if at >= sent_before or history.summary(at).digest != digest:
+                del given[at]
+        place = self._place_for_advice(request)
+        if place is not None and place not in given and (advice := self.run.advice(self.conversation.agent)):
+            keep_latest(given, place, (history.summary(place).digest, advice), _MAX_ADVICE)
+        if not given:
+            return None
+        items = list(history.items)
+        for at, (_, advice) in sorted(given.items(), reverse=True):
+            items[at : at + 1] = self.api.with_advice(history.item(at), advice) or [items[at]]
+        return items
+
+    def _place_for_advice(self, request: Request) -> int | None:
+        """Return the position of the latest tool result among the new messages, or else of the user's latest."""
+        new = {at: request.history.message(at) for at in range(self.position.new_at, self.position.length)}
+        with_results = [at for at, message in new.items() if message.results]
+        return max(with_results or [at for at, message in new.items() if message.role == "user"], default=None)
+
+
+def _take_answered(asked: list[Asked], result: Event) -> Asked | None:
+    """Remove the call that a result answers. Calls with no ids, as Gemini's may be, are answered in their order."""
+    calls = [each.event for each in asked]
+    by_id = [at for at, call in enumerate(calls) if call.call_id and call.call_id == result.call_id]
+    found = by_id or [at for at, call in enumerate(calls) if not call.call_id and result.tool in (None, call.tool)]
+    return asked.pop(found[0]) if found else None

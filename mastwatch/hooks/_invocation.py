@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from mastwatch.bounded import keep_latest
-from mastwatch.hooks._content import field
 from mastwatch.hooks._recorder import MAX_OPEN_CALLS, Call, Recorder
 from mastwatch.hooks._scope import Scope, begin, current, finders
 from mastwatch.hooks._table import Table
 from mastwatch.hooks._values import snapshot
+from mastwatch.values import field
 
 _MAX_REQUESTED = 256
 

@@ -10,10 +10,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
-from mastwatch.hooks._advised import with_text
 from mastwatch.hooks._content import result_of
-from mastwatch.hooks._usage import counts
 from mastwatch.hooks._values import snapshot
+from mastwatch.providers.advice import with_text
 
 
 def agent_in(metadata: Mapping[str, Any]) -> str | None:
@@ -59,17 +58,6 @@ def task_in(inputs: Any) -> object:
 def message_size(message: BaseMessage) -> int:
     size = len(message.content if isinstance(message.content, str) else message.text)
     return size + sum(len(snapshot(request["args"]) or "") for request in getattr(message, "tool_calls", ()))
-
-
-def usage_counts(usage: Mapping[str, Any]) -> dict[str, Any]:
-    details = {**usage.get("input_token_details", {}), **usage.get("output_token_details", {})}
-
-    def total(*endings: str) -> int:
-        # A service tier is a prefix, as in `priority_cache_read`.
-        return sum(count or 0 for name, count in details.items() if name.endswith(endings))
-
-    written = total("cache_creation") or total("5m_input_tokens", "1h_input_tokens")
-    return counts(usage["input_tokens"], usage["output_tokens"], total("cache_read"), written, total("reasoning"))
 
 
 def append_text(message: BaseMessage, text: str) -> BaseMessage | None:

@@ -17,12 +17,14 @@ from agents.tracing import (
 )
 
 from mastwatch.events import canonical_args
-from mastwatch.hooks._content import field, size, text_of
+from mastwatch.hooks._content import size, text_of
 from mastwatch.hooks._invocation import Invocation, delegate, end_model, enter, put_off, running_tool
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._shield import shielded
 from mastwatch.hooks._table import Table
-from mastwatch.hooks._usage import raw_reply, tokens
+from mastwatch.providers.replies import reply_outcome
+from mastwatch.providers.usage import token_counts
+from mastwatch.values import field
 
 
 class Workflow(Invocation):
@@ -115,7 +117,7 @@ class Processor(TracingProcessor):
                 hooked.model = field(data, "model") or field(field(data, "response"), "model") or hooked.model
                 if error:
                     workflow.calls.pop(span.parent_id)
-                    hooked.end_model(error=error, **tokens(data.usage))
+                    hooked.end_model(error=error, **token_counts(data.usage))
         elif isinstance(data, HandoffSpanData) and data.to_agent:
             workflow.handed_to = data.to_agent
             workflow.run.handoff(data.from_agent, data.to_agent)
@@ -170,7 +172,7 @@ def _end_model_span(
     workflow.report_task(data.input)
     if data.input is not None and not field(response, "previous_response_id") and not field(response, "conversation"):
         call.input_size = size(data.input) + size(field(response, "instructions"))
-    outcome = {**raw_reply(response), **tokens(data.usage), "output_size": size(output) if response else None}
+    outcome = {**reply_outcome(response), **token_counts(data.usage), "output_size": size(output) if response else None}
     end_model(call, reply_text(output), error=error, **outcome)
 
 

@@ -10,35 +10,33 @@ from typing import Any
 
 import wrapt
 
-from mastwatch.events import as_value
-
-# Room for the longest reply that a model can stream. Past it, the call is reported without its reply.
-MAX_BODY_BYTES = 32 * 2**20
-
-Report = Callable[[list[Any]], object]
+from mastwatch.hooks._shield import shielded
+from mastwatch.providers.api import Api, Reply
+from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 
 
-def when_read(response: Any, report: Report) -> None:
-    """Once the response is closed, call `report` with its JSON body, or with the events read from its stream."""
+def when_read(response: Any, api: Api, report: Callable[[Reply], object]) -> None:
+    """Once the response is closed, call `report` with the reply, or with as much of it as the application read."""
+    reader = ReplyReader(api, response.headers.get("content-type", ""))
+
+    @shielded
+    def read(body: bytes) -> None:
+        try:
+            reader.feed(body)
+        finally:
+            report(reader.reply())
+
     if response.is_closed:
-        report(_values(response))
+        read(response.content)
     else:
-        response.stream = _Tap(response, report)
-
-
-def _values(response: Any) -> list[Any]:
-    if "text/event-stream" not in response.headers.get("content-type", ""):
-        return [as_value(response.text)]
-    # Split as bytes, since JSON may hold characters that `str.splitlines` takes for the end of a line.
-    lines = (line.removeprefix(b"data:") for line in response.content.splitlines() if line.startswith(b"data:"))
-    return [as_value(line.decode(errors="replace")) for line in lines]
+        response.stream = _Tap(response, read)
 
 
 class _Tap(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
-    def __init__(self, response: Any, report: Report) -> None:
+    def __init__(self, response: Any, report: Callable[[bytes], object]) -> None:
         super().__init__(response.stream)
         self._self_response_type, self._self_headers = type(response), response.headers
-        self._self_report: Report | None = report
+        self._self_report: Callable[[bytes], object] | None = report
         self._self_body = bytearray()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -60,7 +58,7 @@ class _Tap(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
         await self.__wrapped__.aclose()
 
     def _keep(self, chunk: bytes) -> None:
-        if len(self._self_body) <= MAX_BODY_BYTES:
+        if len(self._self_body) <= MAX_REPLY_BYTES:
             self._self_body += chunk
 
     def _finish(self) -> None:
@@ -70,8 +68,7 @@ class _Tap(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
             return
         try:
             # These are the bytes on the wire. A response of our own undoes their compression.
-            whole = body if len(body) <= MAX_BODY_BYTES else b""
-            values = _values(self._self_response_type(200, headers=self._self_headers, content=whole))
+            body = self._self_response_type(200, headers=self._self_headers, content=body).content
         except Exception:
-            values = []
-        report(values)
+            body = b""
+        report(body)

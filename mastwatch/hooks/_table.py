@@ -17,7 +17,11 @@ class Table(bounded.Table[K, V]):
         super().__init__(limit)
 
     def __setitem__(self, key: K, value: V) -> None:
-        global evictions
         if self.put(key, value):
-            evictions += 1
-            log_once("evicted", "mastwatch forgot the oldest of more than %d unfinished steps", self.limit)
+            note_eviction(self.limit)
+
+
+def note_eviction(limit: int) -> None:
+    global evictions
+    evictions += 1
+    log_once("evicted", "mastwatch forgot the oldest of more than %d unfinished steps", limit)

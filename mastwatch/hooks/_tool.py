@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
-from mastwatch.hooks._advice import append
 from mastwatch.hooks._invocation import end_tool
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import current
 from mastwatch.hooks._shield import shield
+from mastwatch.providers.advice import append
 
 F = TypeVar("F", bound=Callable[..., Any])
 

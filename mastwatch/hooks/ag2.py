@@ -24,13 +24,14 @@ from ag2.middleware.base import AgentTurn, BaseMiddleware, HumanInputHook, LLMCa
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY, MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
 
 from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import field, size, text_of
+from mastwatch.hooks._content import size, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
 from mastwatch.hooks._shield import shield, shielded
-from mastwatch.hooks._usage import counts
 from mastwatch.hooks._values import snapshot
+from mastwatch.providers.usage import Usage
+from mastwatch.values import count, field
 
 __all__ = ["Hook"]
 
@@ -131,13 +132,13 @@ class _Turn(BaseMiddleware):
 def _tokens(response: ModelResponse) -> dict[str, Any]:
     """AG2 passes on each provider's own way of counting."""
     usage = response.usage
-    sent, received = usage.prompt_tokens or 0, usage.completion_tokens or 0
-    read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+    sent, received = count(usage.prompt_tokens), count(usage.completion_tokens)
+    read, written = count(usage.cache_read_input_tokens), count(usage.cache_creation_input_tokens)
     if response.provider in ("anthropic", "bedrock"):
         sent += read + written
     elif response.provider == "google":
-        received += usage.thinking_tokens or 0
-    return counts(sent, received, read, written, usage.thinking_tokens)
+        received += count(usage.thinking_tokens)
+    return Usage(sent, received, read, written, count(usage.thinking_tokens)).counts()
 
 
 def _append(event: BaseEvent, text: str) -> BaseEvent | None:

@@ -18,13 +18,14 @@ from agent_framework import (
     function_middleware,
 )
 
-from mastwatch.hooks._advised import advised, with_text
+from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import result_of, size, system_prompt, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import activate
 from mastwatch.hooks._shield import shield, shielded
-from mastwatch.hooks._usage import counts
+from mastwatch.providers.advice import with_text
+from mastwatch.providers.usage import token_counts
 
 __all__ = ["Hook"]
 
@@ -101,7 +102,7 @@ class _Turn(Invocation):
             if part.type == "function_call":
                 self.ask(self._agent, part.name, part.arguments, part.call_id)
         outcome = {"model": reply.model, "output_size": size(reply.messages), "stop_reason": reply.finish_reason}
-        end_model(call, reply.text, **outcome, **_tokens(reply.usage_details or {}))
+        end_model(call, reply.text, **outcome, **token_counts(reply.usage_details or {}))
 
     async def _call_tool(self, context: FunctionInvocationContext, call_next: _Next) -> None:
         call_id = context.metadata.get("call_id", "")
@@ -149,14 +150,6 @@ async def _follow(
         context.result.with_pull_context_manager(step).with_cleanup_hook(closed).with_result_hook(shielded(succeeded))
     else:
         shielded(succeeded)(context.result)
-
-
-def _tokens(usage: dict[str, Any]) -> dict[str, Any]:
-    sent, received, read, written, reasoning = (
-        usage.get(f"{name}_token_count") or 0
-        for name in ("input", "output", "cache_read_input", "cache_creation_input", "reasoning_output")
-    )
-    return counts(sent, received, read, written, reasoning)
 
 
 def _append(message: Any, text: str) -> Any:

@@ -28,12 +28,14 @@ from autogen_core.models import (
 )
 
 from mastwatch.handoffs import is_handoff_name
-from mastwatch.hooks._advised import advised, with_text
-from mastwatch.hooks._content import field, size, text_of
+from mastwatch.hooks._advised import advised
+from mastwatch.hooks._content import size, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
 from mastwatch.hooks._shield import RunStopped, log_once, shield, shielded
+from mastwatch.providers.advice import with_text
+from mastwatch.values import field
 
 __all__ = ["watched"]
 

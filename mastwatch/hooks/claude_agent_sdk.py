@@ -16,12 +16,13 @@ import anyio.lowlevel
 import claude_agent_sdk as sdk
 
 from mastwatch.hooks import _client
-from mastwatch.hooks._content import field, result_of, size, text_of
+from mastwatch.hooks._content import result_of, size, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, instruct, is_paused
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._shield import RunStopped, shield, shielded
 from mastwatch.hooks._table import Table
-from mastwatch.hooks._usage import tokens
+from mastwatch.providers.usage import token_counts
+from mastwatch.values import field
 
 __all__ = ["ClaudeSDKClient", "query"]
 
@@ -107,7 +108,7 @@ class _Response(Invocation):
                     model=reply["model"],
                     output_size=size(reply["blocks"]),
                     stop_reason=delta.get("stop_reason"),
-                    **tokens({**reply["usage"], **final}),
+                    **token_counts({**reply["usage"], **final}),
                 )
 
     def _observe_reply(self, message: sdk.AssistantMessage) -> None:
@@ -122,7 +123,7 @@ class _Response(Invocation):
                 "stop_reason": message.stop_reason,
                 "error": message.error and text,
             }
-            outcome |= tokens(message.usage or {})
+            outcome |= token_counts(message.usage or {})
             if parent is None:
                 self._end_model(**outcome)
             else:

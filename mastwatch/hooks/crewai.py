@@ -17,14 +17,15 @@ from crewai.execution import get_execution_uuid
 from crewai.hooks import HookAborted, InterceptionPoint, register_hook
 from crewai.types.usage_metrics import UsageMetrics
 
-from mastwatch.hooks._advised import advised, append_to_message
+from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, system_prompt, text_of
 from mastwatch.hooks._invocation import Invocation, delegate, end_model, enter, instruct, is_paused, running_tool
 from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import current, finders
 from mastwatch.hooks._shield import RunStopped, shield, shielded
-from mastwatch.hooks._usage import counts, tokens
 from mastwatch.hooks._values import snapshot
+from mastwatch.providers.advice import append_to_message
+from mastwatch.providers.usage import Usage, token_counts
 
 __all__: list[str] = []
 
@@ -128,9 +129,9 @@ class _Execution(Invocation):
 def _tokens(given: dict[str, Any]) -> dict[str, Any]:
     """CrewAI knows each provider's names for the counts but Bedrock's."""
     if "inputTokens" in given or (usage := UsageMetrics.from_provider_dict(given)) is None:
-        return tokens(given)
+        return token_counts(given)
     cached = usage.cached_prompt_tokens, usage.cache_creation_tokens
-    return counts(usage.prompt_tokens, usage.completion_tokens, *cached, usage.reasoning_tokens)
+    return Usage(usage.prompt_tokens, usage.completion_tokens, *cached, usage.reasoning_tokens).counts()
 
 
 _execution: ContextVar[_Execution | None] = ContextVar("mastwatch_crewai_execution", default=None)

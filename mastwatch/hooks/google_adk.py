@@ -23,7 +23,7 @@ from mastwatch.hooks._invocation import Invocation, end_tool, enter, instruct, p
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._shield import shield
 from mastwatch.hooks._table import Table
-from mastwatch.hooks._usage import tokens
+from mastwatch.providers.usage import token_counts
 
 __all__ = ["Hook"]
 
@@ -109,7 +109,7 @@ class Hook(BasePlugin):
                     output_size=size(llm_response.content),
                     stop_reason=reason and reason.value.lower(),
                     error=llm_response.error_message or llm_response.error_code,
-                    **tokens(llm_response.usage_metadata),
+                    **token_counts(llm_response.usage_metadata),
                 )
 
     async def on_model_error_callback(

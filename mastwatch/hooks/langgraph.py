@@ -33,13 +33,12 @@ from mastwatch.hooks._langchain_values import (
     messages_in,
     targets_of,
     task_in,
-    usage_counts,
 )
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._shield import RunStopped, shield, shielded
 from mastwatch.hooks._table import Table
-from mastwatch.hooks._usage import tokens
 from mastwatch.hooks._values import failure
+from mastwatch.providers.usage import token_counts
 
 __all__: list[str] = []
 
@@ -249,7 +248,7 @@ def _report_reply(step: _Step, call: Call, response: LLMResult) -> None:
         model=call.model or about.get("model_name"),
         output_size=message_size(reply) if reply else len(generation.text),
         stop_reason=about.get("stop_reason") or about.get("finish_reason"),
-        **(usage_counts(usage) if usage else tokens((response.llm_output or {}).get("token_usage"))),
+        **token_counts(usage or (response.llm_output or {}).get("token_usage")),
     )
     if text := (reply or generation).text:
         step.run.message(step.agent, text)

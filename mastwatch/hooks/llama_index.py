@@ -18,12 +18,13 @@ from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.span_handlers import NullSpanHandler
 from workflows.runtime.types.results import WaitingForEvent
 
-from mastwatch.hooks._content import field, size, text_of
+from mastwatch.hooks._content import size, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct, put_off
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import finders
 from mastwatch.hooks._shield import shield, shielded
-from mastwatch.hooks._usage import raw_reply
+from mastwatch.providers.replies import reply_outcome
+from mastwatch.values import field
 
 __all__: list[str] = []
 
@@ -70,7 +71,7 @@ async def _run_agent_step(step: _Step, owner: Any, args: Any, kwargs: Any) -> An
     with call:
         output = await step(*args, **kwargs)
     with shield:
-        end_model(call, output.response.content, output_size=size(output.response), **raw_reply(output.raw))
+        end_model(call, output.response.content, output_size=size(output.response), **reply_outcome(output.raw))
     return output
 
 

@@ -16,14 +16,16 @@ from agents.lifecycle import RunHooksBase
 from agents.tool import default_tool_error_function
 from agents.tracing import add_trace_processor, get_current_span, remove_trace_processor
 
-from mastwatch.hooks._advised import advised, append_to_item
-from mastwatch.hooks._content import field, size
+from mastwatch.hooks._advised import advised
+from mastwatch.hooks._content import size
 from mastwatch.hooks._invocation import end_model, end_tool, instruct
 from mastwatch.hooks._openai_traces import Processor, Workflow, reply_text, workflows
 from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import current
 from mastwatch.hooks._shield import RunStopped, shield
-from mastwatch.hooks._usage import tokens
+from mastwatch.providers.advice import append_to_item
+from mastwatch.providers.usage import token_counts
+from mastwatch.values import field
 
 __all__ = ["Hook", "attach"]
 
@@ -52,7 +54,7 @@ class Hook(RunHooks[Any]):
         with shield:
             if (workflow := _find(context)) and (call := workflow.calls.pop(_model_key(context))):
                 end_model(
-                    call, reply_text(response.output), output_size=size(response.output), **tokens(response.usage)
+                    call, reply_text(response.output), output_size=size(response.output), **token_counts(response.usage)
                 )
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:

@@ -28,8 +28,8 @@ from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
 from mastwatch.hooks._shield import shield, shielded
-from mastwatch.hooks._usage import counts
 from mastwatch.hooks._values import snapshot
+from mastwatch.providers.usage import Usage
 
 __all__ = ["Hook"]
 
@@ -141,7 +141,7 @@ class Hook(AbstractCapability[Any]):
             model=response.model_name,
             output_size=size(response),
             stop_reason=response.finish_reason,
-            **counts(usage.input_tokens, usage.output_tokens, *cached, usage.output_reasoning_tokens),
+            **Usage(usage.input_tokens, usage.output_tokens, *cached, usage.output_reasoning_tokens).counts(),
         )
 
 

@@ -14,13 +14,15 @@ from typing import Any, TypeVar, cast
 import wrapt
 from smolagents import ChatMessage, FinalAnswerStep, MultiStepAgent, agglomerate_stream_deltas
 
-from mastwatch.hooks._advised import advised, with_text
-from mastwatch.hooks._content import field, size, system_prompt, text_of
+from mastwatch.hooks._advised import advised
+from mastwatch.hooks._content import size, system_prompt, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, end_tool, enter, instruct
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
 from mastwatch.hooks._shield import shield, shielded, stop_in
-from mastwatch.hooks._usage import raw_reply
+from mastwatch.providers.advice import with_text
+from mastwatch.providers.replies import reply_outcome
+from mastwatch.values import field
 
 __all__ = ["watched"]
 
@@ -147,7 +149,7 @@ def _append(message: Any, text: str) -> Any:
 
 @shielded
 def _end_model(call: Call, reply: Any) -> None:
-    outcome = raw_reply(reply.raw)
+    outcome = reply_outcome(reply.raw)
     if not outcome["input_tokens"] and (usage := reply.token_usage):
         outcome.update(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
     end_model(call, text_of(reply.content), output_size=size(reply), **outcome)

@@ -13,12 +13,13 @@ from strands import hooks
 
 from mastwatch.handoffs import is_handoff_name
 from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import field, result_of, size, text_of
+from mastwatch.hooks._content import result_of, size, text_of
 from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._shield import shielded, stop_in
 from mastwatch.hooks._table import Table
-from mastwatch.hooks._usage import tokens
+from mastwatch.providers.usage import token_counts
+from mastwatch.values import field
 
 __all__ = ["Hook"]
 
@@ -126,7 +127,9 @@ def _after_model(event: Any) -> None:
             call.interrupt(event.exception)
             return
         content, usage = reply.message["content"], field(reply.message.get("metadata"), "usage")
-        end_model(call, text_of(content), output_size=size(content), stop_reason=reply.stop_reason, **tokens(usage))
+        end_model(
+            call, text_of(content), output_size=size(content), stop_reason=reply.stop_reason, **token_counts(usage)
+        )
 
 
 def _before_tool(event: Any) -> None:

@@ -128,7 +128,7 @@ class TestHandWrittenLoop(Clients):
         self.model.script(TASK, [Reply(tool="classify", args={"topic": "delivery"})])
         self.client().messages.create(**ASKING, tool_choice={"type": "tool", "name": "classify"})
         events = sink.events()
-        assert story(events) == [("message", "clerk", '{"topic": "delivery"}')]
+        assert story(events) == [("message", "clerk", '{"topic":"delivery"}')]
         assert events[-1].kind == "run_end"
 
     def test_a_stream_that_is_dropped_early_leaves_no_call_open(self, sink):

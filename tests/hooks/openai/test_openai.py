@@ -85,7 +85,7 @@ class TestChatCompletions(Clients):
         self.client().chat.completions.create(
             **ASKING, tool_choice={"type": "function", "function": {"name": "classify"}}
         )
-        assert story(sink.events()) == [("message", "clerk", '{"topic": "delivery"}')]
+        assert story(sink.events()) == [("message", "clerk", '{"topic":"delivery"}')]
         assert sink.events()[-1].kind == "run_end"
 
     def test_two_agents_that_only_talk_are_nudged_and_then_stopped(self, sink):

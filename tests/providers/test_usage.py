@@ -2,7 +2,7 @@
 
 import pytest
 
-from mastwatch.hooks._usage import counts, tokens
+from mastwatch.providers.usage import Usage, from_object
 
 ANTHROPIC = {"input_tokens": 100, "cache_read_input_tokens": 800, "cache_creation_input_tokens": 100}
 BEDROCK = {"outputTokens": 200, "totalTokens": 1200, "cacheReadInputTokens": 800, "cacheWriteInputTokens": 100}
@@ -37,13 +37,13 @@ USAGES = {
 
 @pytest.mark.parametrize("provider", USAGES)
 def test_cached_tokens_are_part_of_the_input_and_reasoning_of_the_output(provider):
-    assert tokens(USAGES[provider]) == counts(1000, 200, 800, 100, 50)
+    assert from_object(USAGES[provider]) == Usage(1000, 200, 800, 100, 50)
 
 
 @pytest.mark.parametrize("given", [100, 1000])
 def test_in_bedrocks_form_the_total_says_whether_the_input_includes_the_cache(given):
-    assert tokens({**BEDROCK, "inputTokens": given}) == counts(1000, 200, 800, 100)
+    assert from_object({**BEDROCK, "inputTokens": given}) == Usage(1000, 200, 800, 100)
 
 
 def test_a_reply_without_usage_counts_nothing():
-    assert not any(tokens(None).values())
+    assert from_object(None) == Usage()

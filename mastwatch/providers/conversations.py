@@ -1,0 +1,220 @@
+"""Join requests into conversations, with no help from the client.
+
+A request continues the conversation whose latest reply it repeats, or whose stored reply it names. A repeated reply
+alone proves nothing, because some providers use the same call ids in every conversation. So two of these must hold too:
+
+- the history opens with the same messages
+- the reply comes after the input that it answered
+- the reply has an id that looks random
+
+Where a client has rewritten that input, it is enough that the opening, the system prompt and the length still fit.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Generic, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from mastwatch.bounded import Table
+from mastwatch.providers.api import Reply, Request
+from mastwatch.providers.history import History, plain
+from mastwatch.providers.messages import Message
+from mastwatch.values import digest
+
+T = TypeVar("T")
+
+_OPENING_WITHIN = 8
+_MAX_TURN_MESSAGES = 256
+"""How far back the latest reply is looked for, and how many items it may have."""
+_MAX_MARKS = 4
+_MAX_INPUTS = 4
+_MAX_ALIKE = 1_000
+"""Conversations that are kept under one key. A batch job may begin this many in the same words."""
+_KEYS_EACH = 12
+_MODEL_ROLES = ("assistant", "reasoning")
+_RANDOM_ID = re.compile(r"[A-Za-z0-9-]{16}")
+
+
+class Position(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Where a request stands in its conversation. It holds digests and no text, so it may be kept or stored."""
+
+    opening: str
+    """A digest of the messages before the model's first reply, without the system prompt."""
+    prompt: str
+    """A digest of the system prompt."""
+    length: int
+    reply_at: int
+    new_at: int
+    """The latest reply in the history is `[reply_at:new_at]`, and what follows has been added since."""
+    marks: tuple[str, ...]
+    """What that reply can be known by."""
+    before: str
+    """A digest of the input that the reply comes after."""
+    inputs: tuple[str, ...]
+    """Digests of the last inputs, one of which the next request will have as `before`."""
+    follows: tuple[str, ...]
+
+    @property
+    def is_first(self) -> bool:
+        """Whether nothing in the request shows that a model has replied before."""
+        return self.reply_at == self.new_at and not self.marks and not self.follows
+
+
+def locate(request: Request) -> Position:
+    """Read the two ends of a request's history. The messages between them are not parsed."""
+    history, length = request.history, len(request.history)
+    new_at = _start_of(history, length, lambda role: role not in _MODEL_ROLES)
+    reply_at = _start_of(history, new_at, lambda role: role in _MODEL_ROLES)
+    head = range(min(length, _OPENING_WITHIN))
+    first_reply = next((at for at in head if history.summary(at).role in _MODEL_ROLES), len(head))
+    results = [result for at in range(new_at, length) for result in history.message(at).results]
+    marks = [f"id {result.call_id}" for result in results[-_MAX_MARKS:] if result.call_id]
+    marks += _marks([history.message(at) for at in range(reply_at, new_at)[-_MAX_MARKS:]], ids_are_given=False)
+    system = (history.summary(at).digest for at in request.system_messages())
+    return Position(
+        opening=digest(*_inputs(history, range(first_reply))),
+        prompt=digest(hash_of(request.system), *system),
+        length=length,
+        reply_at=reply_at,
+        new_at=new_at,
+        marks=tuple(dict.fromkeys(marks)),
+        before=next(reversed(_inputs(history, range(reply_at)[-_MAX_INPUTS:])), ""),
+        inputs=tuple(_inputs(history, range(length)[-_MAX_INPUTS:])),
+        follows=request.follows,
+    )
+
+
+def hash_of(value: object) -> str:
+    """Hash a field of a request. Undecoded JSON is hashed as it is."""
+    if isinstance(value, msgspec.Raw):
+        return xxh3_64_hexdigest(memoryview(value))
+    return digest(repr(plain(value)))
+
+
+def _start_of(history: History, end: int, has_role: Callable[[str], bool]) -> int:
+    start = end
+    while start > max(0, end - _MAX_TURN_MESSAGES) and has_role(history.summary(start - 1).role):
+        start -= 1
+    return start
+
+
+def _inputs(history: History, positions: range) -> list[str]:
+    summaries = map(history.summary, positions)
+    return [summary.digest for summary in summaries if summary.role in ("user", "tool")]
+
+
+def _marks(messages: Sequence[Message], *, ids_are_given: bool) -> list[str]:
+    """Return what a reply can be known by, the surest first.
+
+    A client may make up ids where the provider gave none. So a call in a history is marked by its content as well,
+    and a call in the provider's own reply only if it has no id.
+    """
+    calls = [call for message in messages for call in (*message.served, *message.calls)][-_MAX_MARKS:]
+    marks = [f"id {call.call_id}" for call in calls if call.call_id]
+    marks += [digest(call.tool or "", call.args or "") for call in calls if not (ids_are_given and call.call_id)]
+    if text := next((message.text for message in reversed(messages) if message.text), None):
+        # Clients join a reply's blocks of text in different ways.
+        marks.append(digest("".join(text.split())))
+    return list(dict.fromkeys(marks))
+
+
+def _is_random(mark: str) -> bool:
+    return mark.startswith("id ") and _RANDOM_ID.search(mark) is not None
+
+
+def keys_after(position: Position, reply: Reply) -> list[str]:
+    """Return keys for the conversation in which the request at `position` got this reply."""
+    stored = [name for name in (reply.id, *reply.item_ids[-_MAX_MARKS:]) if name]
+    return _keys(position, stored, _marks(reply.messages, ids_are_given=True))
+
+
+def keys_before(position: Position) -> list[str]:
+    """Return keys for the conversation that the request at `position` continues. One is among its `keys_after`."""
+    return _keys(position, position.follows, position.marks)
+
+
+def _keys(position: Position, stored: Iterable[str], marks: Sequence[str]) -> list[str]:
+    in_opening = (f"{mark} in {position.opening}" for mark in marks)
+    return [*(f"stored {name}" for name in stored), *in_opening, *filter(_is_random, marks)]
+
+
+def likeness(earlier: Position, later: Position, key: str) -> int:
+    """Say how surely `later` continues `earlier`, given that they share this key. 0 means that it does not."""
+    same_opening, same_prompt = earlier.opening == later.opening, earlier.prompt == later.prompt
+    same_input, fits = later.before in earlier.inputs, later.reply_at == earlier.length
+    # Only a mark that looks random is a key by itself.
+    proofs = same_opening + same_input + (key in later.marks)
+    if key.startswith("stored ") or proofs >= 2 or (same_opening and same_prompt and fits):
+        return 1 + 4 * proofs + 2 * same_prompt + fits
+    return 0
+
+
+def _resent_key(position: Position) -> str:
+    return digest(
+        position.opening, position.prompt, str(position.length), *position.marks, *position.inputs, *position.follows
+    )
+
+
+class Conversations(Generic[T]):
+    """The conversations that may get another request, each with whatever the caller keeps about it.
+
+    `owner` is whatever else must be equal for two requests to be of one conversation, such as the API key and the user.
+    Threads may share it: each step is one operation on a dict or a list.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._waiting: Table[int, tuple[Position, T]] = Table(limit)
+        self._tickets: Table[tuple[str, str], list[int]] = Table(limit * _KEYS_EACH)
+        self._next_ticket = count().__next__
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def expect(
+        self,
+        owner: str,
+        position: Position,
+        reply: Reply | None,
+        value: T,
+        *,
+        names: Iterable[str] = (),
+        failed: bool = False,
+    ) -> T | None:
+        """Keep `value` for the request that follows `reply`, or that repeats the one at `position`.
+
+        `failed` means that the reply did not come whole. `names` are other ids that the next request may give, such as
+        a stored conversation's. Return the value that had to be forgotten to make room, if any.
+        """
+        keys = [*(keys_after(position, reply) if reply else ()), *(f"stored {name}" for name in names if name)]
+        # Two first requests in the same words are two conversations, unless the earlier one failed.
+        if failed or not position.is_first:
+            keys.append(_resent_key(position))
+        ticket = self._next_ticket()
+        forgotten = self._waiting.put(ticket, (position, value))
+        for key in keys:
+            others = [each for each in self._tickets.get((owner, key)) or () if each in self._waiting]
+            self._tickets.put((owner, key), [*others[-_MAX_ALIKE:], ticket])
+        return forgotten[1][1] if forgotten else None
+
+    def take(
+        self, owner: str, position: Position, accepts: Callable[[T], bool] = lambda _: True
+    ) -> tuple[T, bool] | None:
+        """Return the value kept for this request's conversation, and whether the request has been sent before."""
+        scores: dict[int, int] = {}
+        for key in keys_before(position):
+            for ticket in self._tickets.get((owner, key)) or ():
+                if (entry := self._waiting.get(ticket)) and accepts(entry[1]):
+                    scores[ticket] = max(scores.get(ticket, 0), likeness(entry[0], position, key))
+        # Conversations that nothing tells apart are taken in the order of their replies.
+        for ticket in sorted(filter(scores.get, scores), key=lambda ticket: (-scores[ticket], ticket)):
+            if entry := self._waiting.pop(ticket):
+                return entry[1], False
+        for ticket in self._tickets.get((owner, _resent_key(position))) or ():
+            if (entry := self._waiting.get(ticket)) and accepts(entry[1]) and self._waiting.pop(ticket):
+                return entry[1], True
+        return None
