@@ -10,7 +10,7 @@ import re
 
 from mastwatch.events import Event
 from mastwatch.ingest.text_actions import failed
-from mastwatch.ingest.values import amount, dig, label, parsed
+from mastwatch.values import amount, dig, label, parsed
 
 _REPORT = re.compile(r"((?:.{0,80}\n){0,3}?)Wall time:? (\d+(?:\.\d+)?) seconds\n((?:.{0,80}\n){0,4}?Output:)")
 _VARYING_LINE = re.compile(r"^(?:Chunk ID|Original token count):.*\n", re.MULTILINE)

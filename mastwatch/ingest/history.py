@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mastwatch.bounded import Table
-from mastwatch.ingest.messages import read_message
-from mastwatch.ingest.values import digest, parsed
+from mastwatch.providers.messages import read_message
+from mastwatch.values import digest, parsed
 
 _LONG_CHARS = 4000
 _MESSAGE_START = '{"role":'

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from mastwatch.events import Event, as_text
-from mastwatch.ingest.values import dig, first, label, parsed
+from mastwatch.values import dig, first, label, parsed
 
 _MAX_TOOLS = 256
 _MAX_TOOLS_CHARS = 15_000

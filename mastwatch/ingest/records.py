@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from mastwatch.events import DEFAULT_SERVICE, stable_id
-from mastwatch.ingest.values import label
+from mastwatch.values import label
 
 Attributes = dict[str, Any]
 

@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 from mastwatch.events import Event, canonical_args
-from mastwatch.ingest.values import first, label, parsed
+from mastwatch.values import first, label, parsed
 
 _SEARCHED_CHARS = 100_000
 _MAX_BLOCKS = 16

@@ -22,7 +22,7 @@ _ROLES = {
     "function": "tool",
 }
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
-_SERVER_CALLS = {"server_tool_use", "mcp_tool_use"}
+_SERVER_CALLS = {"server_tool_use", "mcp_tool_use", "server_tool_call"}
 _RESULTS = {
     "tool_call_response",
     "tool-result",
@@ -33,8 +33,8 @@ _RESULTS = {
 }
 _TEXTS = {"", "text", "input_text", "output_text", "refusal"}
 _ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-_ARGUMENT_KEYS = ("arguments", "input", "args", "action", "actions", "operation", "queries", "code")
-_RESULT_KEYS = ("response", "result", "output", "content", "results", "outputs", "tools")
+_ARGUMENT_KEYS = ("arguments", "input", "args", "action", "actions", "operation", "queries", "code", "server_tool_call")
+_RESULT_KEYS = ("response", "result", "output", "content", "results", "outputs", "tools", "server_tool_call_response")
 _ITEM_ID_PREFIX = "fc_"
 """Some emitters give the Responses API's id of the output item, which no result quotes, as the call's id."""
 _WITHHELD = ("<elided>", "__REDACTED__")
@@ -130,7 +130,7 @@ def _read_part(part: object, message: Message) -> str | None:
         message.results.append(_result(part))
     elif kind in _SERVER_CALLS:
         message.served.append(_call(part))
-    elif "tool_use_id" in part:
+    elif "tool_use_id" in part or kind == "server_tool_call_response":
         message.served.append(_served_result(part))
     elif isinstance(call := first(part, "toolUse", "functionCall", "function_call"), dict):
         message.calls.append(_call(call))

@@ -12,7 +12,7 @@ from mastwatch.ingest.assembly import twins
 from mastwatch.ingest.assembly.run import Output, Run
 from mastwatch.ingest.assembly.twins import Report
 from mastwatch.ingest.observation import Observation
-from mastwatch.ingest.values import digest
+from mastwatch.values import digest
 
 _MAX_LINKS = 100_000
 _LINK_SECONDS = 600.0

@@ -7,13 +7,13 @@ from typing import Any
 
 from mastwatch.events import Event, as_text, stable_id
 from mastwatch.handoffs import is_handoff_name
-from mastwatch.ingest import usage
 from mastwatch.ingest.dialects import build, genai
 from mastwatch.ingest.dialects.build import Identity
-from mastwatch.ingest.messages import arguments, read_message, result_text
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Span
-from mastwatch.ingest.values import dig, label, parsed
+from mastwatch.providers import usage
+from mastwatch.providers.messages import arguments, read_message, result_text
+from mastwatch.values import dig, label, parsed
 
 _MESSAGE_TYPE = "messaging.message.type"
 MARKERS = ("recipient_agent_class", _MESSAGE_TYPE)

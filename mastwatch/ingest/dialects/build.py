@@ -11,12 +11,12 @@ import msgspec
 from mastwatch.events import Event, as_text, as_value
 from mastwatch.ingest.history import History, opening
 from mastwatch.ingest.instructions import instructions_event
-from mastwatch.ingest.messages import Message, arguments, read_message, result_text
 from mastwatch.ingest.observation import Kind, Observation
 from mastwatch.ingest.records import Attributes, Span
 from mastwatch.ingest.text_actions import answered_action
-from mastwatch.ingest.usage import Usage
-from mastwatch.ingest.values import MAX_COUNT, dig, digest, label
+from mastwatch.providers.messages import Message, arguments, read_message, result_text
+from mastwatch.providers.usage import Usage
+from mastwatch.values import MAX_COUNT, dig, digest, label
 
 _MAX_NEW_MESSAGES = 256
 """How far back an input is searched for the last reply."""

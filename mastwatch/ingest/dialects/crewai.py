@@ -5,7 +5,7 @@ from __future__ import annotations
 from mastwatch.ingest.dialects import genai
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Span
-from mastwatch.ingest.values import label
+from mastwatch.values import label
 
 MARKERS = ("crewai.execution_uuid", "crewai.event_name")
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from mastwatch import conventions
-from mastwatch.ingest import usage
 from mastwatch.ingest.dialects import build, genai_events
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.history import history
-from mastwatch.ingest.messages import read_message, result_text
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Attributes, Span
-from mastwatch.ingest.values import first, label, parsed, tags
+from mastwatch.providers import usage
+from mastwatch.providers.messages import read_message, result_text
+from mastwatch.values import first, label, parsed, tags
 
 OPERATION = "gen_ai.operation.name"
 MARKERS = (OPERATION, "gen_ai.request.model")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from mastwatch.ingest.dialects.build import Exchange, size_of
-from mastwatch.ingest.messages import read_message
 from mastwatch.ingest.records import Attributes, Span
-from mastwatch.ingest.values import dig, parsed
+from mastwatch.providers.messages import read_message
+from mastwatch.values import dig, parsed
 
 DETAILS = "gen_ai.client.inference.operation.details"
 CHOICE = "gen_ai.choice"

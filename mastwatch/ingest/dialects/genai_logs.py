@@ -6,10 +6,10 @@ from mastwatch.events import stable_id
 from mastwatch.ingest.dialects import build, genai
 from mastwatch.ingest.dialects.genai_events import CHOICE, DETAILS, ROLES
 from mastwatch.ingest.instructions import instructions_event
-from mastwatch.ingest.messages import read_message
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Log, Span
-from mastwatch.ingest.values import digest, parsed
+from mastwatch.providers.messages import read_message
+from mastwatch.values import digest, parsed
 
 PREFIX = "gen_ai."
 

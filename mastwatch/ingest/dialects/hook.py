@@ -11,7 +11,7 @@ from mastwatch.events import MAX_TAGS, Event, Kind, as_text, stable_id
 from mastwatch.handoffs import mark_handoff
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import BadRecord, Span
-from mastwatch.ingest.values import count, dig, label, parsed
+from mastwatch.values import count, dig, label, parsed
 
 _KINDS = typing.get_args(Kind)
 _CALLS = ("call_start", "tool", "model", "handoff")

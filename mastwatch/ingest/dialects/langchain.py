@@ -9,7 +9,7 @@ from mastwatch.ingest.dialects import build
 from mastwatch.ingest.dialects.build import Identity
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Span
-from mastwatch.ingest.values import dig, label
+from mastwatch.values import dig, label
 
 _STEP_NODES = ("agent", "model", "tools")
 """The nodes inside a prebuilt agent. Any other node is the user's own, and stands for an agent."""

@@ -7,12 +7,12 @@ import re
 
 from mastwatch.events import as_text, as_value
 from mastwatch.handoffs import hand_off
-from mastwatch.ingest import usage
 from mastwatch.ingest.dialects import build, genai, langchain, payloads
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Attributes, Span
-from mastwatch.ingest.values import dig, first, label, parsed
+from mastwatch.providers import usage
+from mastwatch.values import dig, first, label, parsed
 
 KIND = "openinference.span.kind"
 # A model span at the attribute limit may have lost its kind, or its first messages.

@@ -6,7 +6,7 @@ from mastwatch.ingest.dialects import build, genai, langchain
 from mastwatch.ingest.dialects.build import Identity
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Attributes, Span
-from mastwatch.ingest.values import dig, first, label, parsed
+from mastwatch.values import dig, first, label, parsed
 
 _KIND = "traceloop.span.kind"
 _REQUEST_TYPE = "llm.request.type"

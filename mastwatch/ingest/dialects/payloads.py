@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from mastwatch.ingest import usage
 from mastwatch.ingest.dialects.build import Exchange
-from mastwatch.ingest.messages import is_message, read_message
-from mastwatch.ingest.values import dig, label
+from mastwatch.providers import usage
+from mastwatch.providers.messages import is_message, read_message
+from mastwatch.values import dig, label
 
 
 def read_request(found: Exchange, request: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mastwatch.ingest.dialects import build, genai
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Span
-from mastwatch.ingest.values import first, label, parsed
+from mastwatch.values import first, label, parsed
 
 MARKERS = ("ai.operationId",)
 

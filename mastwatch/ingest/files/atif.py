@@ -10,8 +10,8 @@ from mastwatch.ingest.command_output import read_report
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import Message, read_message
-from mastwatch.ingest.values import amount, count, dig, first, label, objects
+from mastwatch.providers.messages import Message, read_message
+from mastwatch.values import amount, count, dig, first, label, objects
 
 NAME = "ATIF"
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from mastwatch.events import Event
 from mastwatch.handoffs import mark_handoff
 from mastwatch.ingest.instructions import instructions_event
-from mastwatch.ingest.messages import Message
 from mastwatch.ingest.text_actions import answered_action
+from mastwatch.providers.messages import Message
 
 
 class Chat:

@@ -10,12 +10,12 @@ import re
 from dataclasses import dataclass, field
 
 from mastwatch.events import Event, as_text
-from mastwatch.ingest import usage
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record, Unfinished
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import read_message
-from mastwatch.ingest.values import dig, first, label
+from mastwatch.providers import usage
+from mastwatch.providers.messages import read_message
+from mastwatch.values import dig, first, label
 
 NAME = "Claude Code"
 

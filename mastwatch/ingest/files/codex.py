@@ -9,13 +9,13 @@ from __future__ import annotations
 import re
 
 from mastwatch.events import Event, as_text
-from mastwatch.ingest import usage
 from mastwatch.ingest.command_output import read_codex_result
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record, UnknownRecordError
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import Message, is_message, read_message
-from mastwatch.ingest.values import dig, digest, label
+from mastwatch.providers import usage
+from mastwatch.providers.messages import Message, is_message, read_message
+from mastwatch.values import dig, digest, label
 
 NAME = "Codex"
 

@@ -13,8 +13,8 @@ from mastwatch.events import Event, Kind, as_text, as_value, canonical_args
 from mastwatch.handoffs import mark_handoff
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import read_time
-from mastwatch.ingest.messages import standard_role
-from mastwatch.ingest.values import MAX_TIME, count, label, tags
+from mastwatch.providers.messages import standard_role
+from mastwatch.values import MAX_TIME, count, label, tags
 
 NAME = "mastwatch events"
 

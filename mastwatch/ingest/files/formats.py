@@ -29,7 +29,7 @@ from mastwatch.ingest.files import (
 )
 from mastwatch.ingest.files.json_records import read_records
 from mastwatch.ingest.files.reading import Reading, Record, UnknownRecordError
-from mastwatch.ingest.values import first, label
+from mastwatch.values import first, label
 
 
 class Format(Protocol):

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from mastwatch.events import Event, canonical_args
-from mastwatch.ingest import usage
 from mastwatch.ingest.command_output import read_gemini_result
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record, Unfinished, UnknownRecordError
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import Message, read_message, result_text
-from mastwatch.ingest.values import dig, first, label, objects
+from mastwatch.providers import usage
+from mastwatch.providers.messages import Message, read_message, result_text
+from mastwatch.values import dig, first, label, objects
 
 NAME = "Gemini CLI"
 

@@ -10,16 +10,16 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from mastwatch.ingest import usage
 from mastwatch.ingest.assembly import twins
 from mastwatch.ingest.dialects import build, langchain
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.files import traced
 from mastwatch.ingest.files.reading import Reading, Record, Unfinished
-from mastwatch.ingest.messages import standard_role
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Span
-from mastwatch.ingest.values import dig, first, label, objects, parsed, tags
+from mastwatch.providers import usage
+from mastwatch.providers.messages import standard_role
+from mastwatch.values import dig, first, label, objects, parsed, tags
 
 NAME = "Langfuse"
 

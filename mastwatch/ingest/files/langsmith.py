@@ -5,13 +5,13 @@ Also the batches that its SDKs send, in which `post` rows begin runs and `patch`
 
 from __future__ import annotations
 
-from mastwatch.ingest import usage
 from mastwatch.ingest.dialects import build, langchain
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.files import traced
 from mastwatch.ingest.files.reading import Reading, Record, Unfinished
 from mastwatch.ingest.observation import Observation
-from mastwatch.ingest.values import dig, first, label, objects, parsed, tags
+from mastwatch.providers import usage
+from mastwatch.values import dig, first, label, objects, parsed, tags
 
 NAME = "LangSmith"
 

@@ -7,8 +7,8 @@ from typing import Any
 from mastwatch.ingest.command_output import read_report
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
-from mastwatch.ingest.messages import is_message, read_message
-from mastwatch.ingest.values import first, label, objects
+from mastwatch.providers.messages import is_message, read_message
+from mastwatch.values import first, label, objects
 
 NAME = "message lists"
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from mastwatch.events import Event
-from mastwatch.ingest import usage
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import Message, read_message
 from mastwatch.ingest.text_actions import failed
-from mastwatch.ingest.values import dig, label, objects
+from mastwatch.providers import usage
+from mastwatch.providers.messages import Message, read_message
+from mastwatch.values import dig, label, objects
 
 NAME = "mini-swe-agent"
 

@@ -9,12 +9,12 @@ import re
 from pathlib import PurePath
 
 from mastwatch.events import Event, canonical_args
-from mastwatch.ingest import usage
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record
 from mastwatch.ingest.files.times import time_of
-from mastwatch.ingest.messages import Message, read_message
-from mastwatch.ingest.values import dig, first, label, objects
+from mastwatch.providers import usage
+from mastwatch.providers.messages import Message, read_message
+from mastwatch.values import dig, first, label, objects
 
 NAME = "OpenHands"
 

@@ -9,7 +9,7 @@ from mastwatch.ingest import dialects
 from mastwatch.ingest.dialects.openinference import KIND
 from mastwatch.ingest.files import traced
 from mastwatch.ingest.files.reading import Reading, Record
-from mastwatch.ingest.values import dig, first, label, objects
+from mastwatch.values import dig, first, label, objects
 
 NAME = "Phoenix"
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mastwatch.events import Event, as_text, canonical_args
 from mastwatch.ingest.files.reading import Reading, Record
-from mastwatch.ingest.messages import Message, read_message
-from mastwatch.ingest.values import amount, count, dig, label, objects
+from mastwatch.providers.messages import Message, read_message
+from mastwatch.values import amount, count, dig, label, objects
 
 NAME = "SWE-agent"
 

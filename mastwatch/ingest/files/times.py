@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from dateutil import parser as dates
 
-from mastwatch.ingest.values import MAX_TIME
+from mastwatch.values import MAX_TIME
 
 _MAX_DATE_CHARS = 100
 

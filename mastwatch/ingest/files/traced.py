@@ -6,7 +6,7 @@ from mastwatch.ingest.dialects import build, payloads
 from mastwatch.ingest.dialects.build import Exchange
 from mastwatch.ingest.files.times import time_of
 from mastwatch.ingest.records import Source, Span
-from mastwatch.ingest.values import label
+from mastwatch.values import label
 
 
 def span(trace: object, step: object, parent: object, start: object, end: object, release: object = None) -> Span:

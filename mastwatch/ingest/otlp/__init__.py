@@ -13,7 +13,7 @@ from mastwatch.ingest.dialects import genai_logs, hook
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.otlp import from_json, from_protobuf
 from mastwatch.ingest.records import BadRecord, DecodeError, Log, Span
-from mastwatch.ingest.values import MAX_TIME, count
+from mastwatch.values import MAX_TIME, count
 
 __all__ = ["BLIND_SPOTS", "DecodeError", "Decoded", "Encoding", "Signal", "decode", "guess_signal"]
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from mastwatch.ingest.records import Attributes, BadRecord, DecodeError, Log, Record, Source, Span
-from mastwatch.ingest.values import label
+from mastwatch.values import label
 
 _Shape = TypeVar("_Shape")
 _Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=2.0**64)]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mastwatch.ingest import usage
+from mastwatch.providers import usage
 from tests.support.captures import requests
 from tests.support.otlp import agent_span, assemble, make_id, model_span, of_kind, says, span, tool_span, traces
 
