@@ -84,8 +84,8 @@ services:
     extends: {file: compose.yaml, service: demo}
 
 configs:
-  api-token:
-    content: ${MASTWATCH_API_TOKEN:-unset}
+  metrics-token:
+    content: ${MASTWATCH_METRICS_TOKEN:-unset}
   rabbitmq-plugins:
     content: "[rabbitmq_stream]."
 

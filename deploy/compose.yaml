@@ -17,11 +17,12 @@ services:
       MASTWATCH_CONFIG: /etc/mastwatch/mastwatch.toml
       MASTWATCH_ALERTMANAGER: http://alertmanager:9093
       MASTWATCH_EXTERNAL_URL: ${MASTWATCH_EXTERNAL_URL:-http://127.0.0.1:4318}
-      # Tokens are optional only because every port is published on loopback. Set both before you change that.
+      # Tokens are optional only because every port is published on loopback. Set all three before you change that.
       MASTWATCH_ALLOW_UNAUTHENTICATED: "true"
       MASTWATCH_ALLOWED_HOSTS: '["mastwatch"]'
       MASTWATCH_INGEST_TOKEN: ${MASTWATCH_INGEST_TOKEN:-}
       MASTWATCH_API_TOKEN: ${MASTWATCH_API_TOKEN:-}
+      MASTWATCH_METRICS_TOKEN: ${MASTWATCH_METRICS_TOKEN:-}
       MASTWATCH_JUDGE__ENABLED: ${MASTWATCH_JUDGE__ENABLED:-}
       MASTWATCH_JUDGE__API_KEY: ${MASTWATCH_JUDGE__API_KEY:-}
     volumes:
@@ -38,8 +39,8 @@ services:
       - --storage.tsdb.path=/prometheus
       - --web.external-url=http://127.0.0.1:9090
     configs:
-      - source: api-token
-        target: /etc/prometheus/api-token
+      - source: metrics-token
+        target: /etc/prometheus/metrics-token
     volumes:
       - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./prometheus/targets.yml:/etc/prometheus/targets.yml:ro
@@ -93,9 +94,9 @@ services:
         condition: service_healthy
 
 configs:
-  api-token:
+  metrics-token:
     # A service without a token ignores this one.
-    content: ${MASTWATCH_API_TOKEN:-unset}
+    content: ${MASTWATCH_METRICS_TOKEN:-unset}
 
 volumes:
   alertmanager:

@@ -117,9 +117,18 @@ def _settings(section: type[BaseModel], title: str, path: str = "", outer: Itera
     yield from inner
 
 
+def every_command(group: Any = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each command with its whole name, such as `token create`."""
+    for name, command in (group or typer.main.get_command(build_app())).commands.items():
+        if hasattr(command, "commands"):
+            yield from every_command(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name, command
+
+
 def _commands() -> Iterator[str]:
     described: set[tuple[str, str]] = set()
-    for name, command in typer.main.get_command(build_app()).commands.items():
+    for name, command in every_command():
         rows, repeated = [], []
         for parameter in command.params:
             row = _parameter(parameter)

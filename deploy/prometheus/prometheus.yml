@@ -14,6 +14,6 @@ scrape_configs:
   # The rules take each job whose name starts with "mastwatch" as one installation: a process, or a whole cluster.
   - job_name: mastwatch
     authorization:
-      credentials_file: api-token
+      credentials_file: metrics-token
     file_sd_configs:
       - files: [targets.yml]

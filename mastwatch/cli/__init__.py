@@ -1,4 +1,4 @@
-"""The `mastwatch` command. Each subcommand is a module here with a function named `command`."""
+"""The `mastwatch` command. Each subcommand is a module here whose `command` is a function or a Typer group."""
 
 from __future__ import annotations
 
@@ -34,7 +34,11 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(root)
     modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_"}
     for name in [only] if only in modules else modules:
-        app.command(name)(importlib.import_module(f"{__name__}.{modules[name]}").command)
+        command = importlib.import_module(f"{__name__}.{modules[name]}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
@@ -10,6 +12,7 @@ import msgspec
 import typer
 
 from mastwatch.cli._shared import fail
+from mastwatch.config import Settings
 from mastwatch.hooks._connection import DEFAULT_ENDPOINT as DEFAULT_ENDPOINT
 from mastwatch.hooks._connection import Connection
 
@@ -18,9 +21,30 @@ ApiTokenOption = Annotated[
     str | None, typer.Option("--api-token", envvar="MASTWATCH_API_TOKEN", help="The token for reading and acting.")
 ]
 
+OptionalEndpointOption = Annotated[
+    str | None,
+    typer.Option(
+        "--endpoint",
+        help="Ask the service at this URL, in place of opening the store. MASTWATCH_ENDPOINT does the same, "
+        "unless a flag, a variable or the config file names a store.",
+    ),
+]
+
 
 class ApiError(Exception):
     """The message is for the user, and leaves out the URL, which may hold a password."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def chosen_endpoint(endpoint: str | None, data_dir: Path | None, settings: Settings) -> str | None:
+    """Return the service that a command should ask, or `None` if it should open the store itself."""
+    if endpoint and data_dir:
+        fail("give --endpoint or --data-dir, not both")
+    names_a_store = settings.model_fields_set & {"data_dir", "database_url"}
+    return endpoint or (None if names_a_store else os.environ.get("MASTWATCH_ENDPOINT") or None)
 
 
 def connect(endpoint: str, token: str | None) -> Connection:
@@ -32,8 +56,9 @@ def connect(endpoint: str, token: str | None) -> Connection:
 
 
 def ask(connection: Connection, method: str, path: str, params: Any = None, json: object = None) -> Any:
-    """Return the JSON answer from `/api/v1/{path}`, or raise `ApiError`."""
-    target = f"/api/v1/{path}?{urlencode(params or {})}"
+    """Return the JSON answer from `/api/v1/{path}`, or raise `ApiError`. A parameter that is `None` is left out."""
+    given = {name: value for name, value in (params or {}).items() if value is not None}
+    target = f"/api/v1/{path}?{urlencode(given)}"
     body = None if json is None else msgspec.json.encode(json)
     try:
         reply = connection.request(method, target, body, {"content-type": "application/json"})
@@ -47,7 +72,9 @@ def ask(connection: Connection, method: str, path: str, params: Any = None, json
         raise ApiError(f"the endpoint answered {reply.status_code}, and not as mastwatch does") from None
     if reply.status_code >= 300:
         advice = "; set MASTWATCH_API_TOKEN" * (reply.status_code == 401)
-        raise ApiError(f"the service answered {reply.status_code}: {answer.get('detail', answer)}{advice}")
+        raise ApiError(
+            f"the service answered {reply.status_code}: {answer.get('detail', answer)}{advice}", reply.status_code
+        )
     return answer
 
 

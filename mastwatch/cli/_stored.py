@@ -51,11 +51,11 @@ def period_or_exit(since: str, until: str | None, now: float) -> tuple[float, fl
 
 
 @contextmanager
-def store_or_exit(settings: Settings) -> Iterator[Store]:
+def store_or_exit(settings: Settings, *, create: bool = False) -> Iterator[Store]:
     from mastwatch.store import Store, StoreError
 
     try:
-        with closing(Store.open(settings, create=False)) as store:
+        with closing(Store.open(settings, create=create)) as store:
             yield store
     except StoreError as error:
         fail(str(error), 1)

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mastwatch.cli._client import ApiTokenOption, OptionalEndpointOption, call_api, chosen_endpoint
 from mastwatch.cli._shared import ConfigOption, DataDirOption, fail, settings_or_exit
 from mastwatch.cli._stored import ReleaseOption, SinceOption, UntilOption, period_or_exit, print_sections, store_or_exit
+from mastwatch.review.section import Section
 from mastwatch.wording import counted
 
 if TYPE_CHECKING:
     from mastwatch.config.judge import JudgeConfig
     from mastwatch.review.profile import Profile
     from mastwatch.store import Store
-
-_SERVICES_NAMED = 20
 
 
 class Format(StrEnum):
@@ -38,35 +38,43 @@ def command(
     output: Annotated[Format, typer.Option("--format", help="A table, or one JSON object.")] = Format.TABLE,
     data_dir: DataDirOption = None,
     config: ConfigOption = None,
+    endpoint: OptionalEndpointOption = None,
+    api_token: ApiTokenOption = None,
 ) -> None:
     """Rate twelve aspects of a service's design for autonomy and alignment, from its stored runs."""
-    from mastwatch.review.profile import profile_of, services
+    start, end = period_or_exit(since, until, time.time())
+    settings = settings_or_exit(config, data_dir=data_dir)
+    if remote := chosen_endpoint(endpoint, data_dir, settings):
+        if judge:
+            fail("--judge stores what it finds, so it needs the store: give --data-dir or --config")
+        query = {"since": start, "until": end, "service": service, "release": release}
+        found = call_api("GET", remote, "profile", api_token, params=query)
+        _print(output, found["profile"], [Section(**section) for section in found["sections"]])
+        return
+
+    from mastwatch.review.profile.choosing import NoProfileError, chosen_profile
     from mastwatch.review.profile.presentation import as_json, as_sections
     from mastwatch.store.summaries import Scope
 
-    start, end = period_or_exit(since, until, time.time())
-    settings = settings_or_exit(config, data_dir=data_dir)
-    problem = None
+    scope, problem = Scope(start, end, service, release), None
     with store_or_exit(settings) as store:
-        known = services(store, start)
-        if service is None and len(known) == 1:
-            (service,) = known
-        listed = f"; there are runs of {', '.join(known[:_SERVICES_NAMED])}" if known else ""
-        if service is None:
-            fail(f"name a service with --service{listed}" if known else "the store holds no runs from this period")
-        scope = Scope(start, end, service, release)
-        profile = profile_of(store, scope, settings)
-        if not profile.run_ids:
-            fail(f"{service!r} has no finished runs in this period{'' if service in known else listed}")
-        if judge:
-            problem = asyncio.run(_ask_the_judge(store, profile, settings.judge))
-            profile = profile_of(store, scope, settings)
-    if output is Format.JSON:
-        typer.echo(json.dumps(as_json(profile)))
-    else:
-        print_sections(as_sections(profile))
+        try:
+            profile = chosen_profile(store, scope, settings)
+            if judge:
+                problem = asyncio.run(_ask_the_judge(store, profile, settings.judge))
+                profile = chosen_profile(store, scope, settings)
+        except NoProfileError as error:
+            fail(str(error))
+    _print(output, as_json(profile), as_sections(profile))
     if problem:
         fail(f"the judge did not finish: {problem}", 1)
+
+
+def _print(output: Format, fields: dict[str, object], sections: list[Section]) -> None:
+    if output is Format.JSON:
+        typer.echo(json.dumps(fields))
+    else:
+        print_sections(sections)
 
 
 async def _ask_the_judge(store: Store, profile: Profile, config: JudgeConfig) -> str | None:

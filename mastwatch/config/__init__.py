@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from mastwatch.config.access import SsoConfig
 from mastwatch.config.alerts import AlertmanagerUrls, AlertsConfig
 from mastwatch.config.cluster import ClusterConfig
 from mastwatch.config.detection import DetectionConfig
@@ -98,11 +99,13 @@ class Settings(BaseSettings):
     """Pages go to this Slack incoming webhook."""
 
     ingest_token: Token | None = None
-    """Opens OTLP, and a hook's question about stops."""
+    """Sends spans for every service, and lets a hook ask for stops. `mastwatch token` makes narrower tokens."""
     api_token: Token | None = None
-    """Opens the API, the web pages and `/metrics`."""
+    """An admin's token for every service. It opens the API, the web pages and `/metrics`."""
+    metrics_token: Token | None = None
+    """Opens `/metrics` and nothing else, for Prometheus."""
     allow_unauthenticated: bool = False
-    """Listen beyond loopback without both tokens."""
+    """Listen beyond loopback without asking for tokens."""
     allowed_hosts: tuple[str, ...] = ()
     """Host headers that a tokenless service accepts, besides loopback names and `external_url`'s."""
     tls_cert: FilePath | None = None
@@ -112,6 +115,7 @@ class Settings(BaseSettings):
     tls_client_ca: FilePath | None = None
     """Require client certificates signed by this authority."""
 
+    sso: SsoConfig = SsoConfig()
     runs: RunsConfig = RunsConfig()
     limits: LimitsConfig = LimitsConfig()
     retention: RetentionConfig = RetentionConfig()
@@ -137,6 +141,8 @@ class Settings(BaseSettings):
             raise ValueError("tls_client_ca needs tls_cert and tls_key")
         if self.ingest_token and self.ingest_token == self.api_token:
             raise ValueError("ingest_token and api_token must differ, or every sender could read and stop runs")
+        if self.metrics_token and self.metrics_token in (self.ingest_token, self.api_token):
+            raise ValueError("metrics_token must differ from ingest_token and api_token")
         return self
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from fnmatch import fnmatchcase
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
@@ -43,11 +44,32 @@ class LimitsConfig(Section):
     """More get 409."""
 
 
+class ServiceRetention(Section):
+    """Another age limit for the services that match. Where several match, the later one wins."""
+
+    service: str
+    """A shell-style pattern."""
+    days: PositiveFloat
+    """It may be shorter or longer than the general limit."""
+
+
 class RetentionConfig(Section):
     days: PositiveFloat = 30
     """Events and finished runs that arrived longer ago are deleted."""
     max_megabytes: PositiveFloat = 10_240
     """Past this size the oldest are deleted. On PostgreSQL the size is an estimate."""
+    audit_days: PositiveFloat = 400
+    """Older entries of the audit log are deleted."""
+    rewrite_megabytes: NonNegativeFloat = 128
+    """An SQLite store up to this size is rewritten after a deletion, which removes every fragment."""
+    services: tuple[ServiceRetention, ...] = ()
+
+    @property
+    def longest_days(self) -> float:
+        return max([self.days, *(rule.days for rule in self.services)])
+
+    def days_for(self, service: str) -> float:
+        return next((rule.days for rule in reversed(self.services) if fnmatchcase(service, rule.service)), self.days)
 
 
 class PrivacyConfig(Section):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from mastwatch.config.detection import matches
 from mastwatch.engine.incidents.incident import Incident
 from mastwatch.findings import Finding
 
@@ -20,9 +21,14 @@ class Silence:
     comment: str
     created: float
     expires: float
+    scope: tuple[str, ...] = ("*",)
+    """Patterns for the services that it covers. With no `service`, these are the ones its author may act on."""
 
     def matches(self, page: Finding) -> bool:
         return self.covers(page.service, Incident.opened_by(page).tools, page.pattern)
 
     def covers(self, service: str, tools: Collection[str], pattern: str) -> bool:
-        return self.service in (None, service) and self.tool in (None, *tools) and self.pattern in (None, pattern)
+        return self.covers_service(service) and self.tool in (None, *tools) and self.pattern in (None, pattern)
+
+    def covers_service(self, service: str) -> bool:
+        return matches(service, self.scope) if self.service is None else service == self.service

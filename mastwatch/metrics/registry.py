@@ -27,7 +27,16 @@ NO_MODE = "none"
 MODE_LABELS = (*MODES, NO_MODE)
 CALL_OUTCOMES = ("ok", "error")
 SPAN_OUTCOMES = ("accepted", "ignored", "rejected")
-REQUEST_OUTCOMES = ("ok", "bad_request", "too_large", "unsupported", "unauthorized", "overloaded", "unavailable")
+REQUEST_OUTCOMES = (
+    "ok",
+    "bad_request",
+    "too_large",
+    "unsupported",
+    "unauthorized",
+    "forbidden",
+    "overloaded",
+    "unavailable",
+)
 DROP_REASONS = (
     *("live_runs", "pending_deliveries", "unreadable", "fleet_memory"),
     *("agents_per_run", "label_values", "deleted_run"),

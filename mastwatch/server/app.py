@@ -12,13 +12,15 @@ from starlette.exceptions import HTTPException
 
 from mastwatch.conventions import VERSION
 from mastwatch.server import api, web
-from mastwatch.server.access import AccessControl
+from mastwatch.server.access.middleware import AccessControl
+from mastwatch.server.api.dependencies import ContextDep
 from mastwatch.server.context import Context
 from mastwatch.server.receivers import otlp_http, stops
 from mastwatch.server.receivers.intake import Intake
 from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS
 from mastwatch.server.web.rendering import failure
 from mastwatch.store import StoreError
+from mastwatch.store.scoping import OutOfScopeError
 
 
 def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> FastAPI:
@@ -26,7 +28,7 @@ def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> F
     app = FastAPI(title="mastwatch", version=VERSION, docs_url=None, redoc_url=None)
     app.state.context = context
     app.state.intake = intake
-    app.add_middleware(AccessControl, settings=context.settings, outcomes=intake.outcomes)
+    app.add_middleware(AccessControl, context=context, outcomes=intake.outcomes)
     app.include_router(otlp_http.router)
     app.include_router(stops.router)
     app.include_router(api.router)
@@ -35,6 +37,10 @@ def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> F
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
         return failure(request, error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(OutOfScopeError)
+    async def out_of_scope(request: Request, error: OutOfScopeError) -> Response:
+        return failure(request, 403, str(error))
 
     @app.exception_handler(StoreError)
     async def store_unavailable(request: Request, error: StoreError) -> Response:
@@ -58,8 +64,8 @@ def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> F
         return PlainTextResponse("ok") if ready() else PlainTextResponse("not ready", 503)
 
     @app.get("/metrics", response_class=PlainTextResponse, tags=["service"])
-    def metrics(request: Request) -> Response:
+    def metrics(request: Request, context: ContextDep) -> Response:
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(context.metrics.registry), media_type=content_type)
+        return Response(encode(context.visible_metrics), media_type=content_type)
 
     return app

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sa
+from prometheus_client.registry import Collector
 
 from mastwatch.alerts.alert import Alert, alert_for
 from mastwatch.alerts.notifier import Notifier
 from mastwatch.config import Settings
 from mastwatch.config.detection import DetectionConfig
+from mastwatch.config.scope import ServiceScope
 from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
 from mastwatch.metrics.registry import Metrics
+from mastwatch.metrics.scoped import ScopedMetrics
 from mastwatch.metrics.usage import UsageMetrics
+from mastwatch.server.access.caller import ANONYMOUS, Caller
+from mastwatch.server.access.identity import TokenRegistry
 from mastwatch.server.health import Health
-from mastwatch.store import Store
+from mastwatch.store import Store, audit
 
 Listener = Callable[[Sequence[RunRecord], Sequence[Finding]], None]
 
@@ -29,18 +36,46 @@ class Context:
     usage: UsageMetrics
     notifier: Notifier
     health: Health
+    tokens: TokenRegistry
     detection: DetectionConfig
     """Replaced on a reload, unlike `settings.detection`."""
     listeners: list[Listener] = field(default_factory=list)
     """Told of the runs that changed and the new findings, after each commit. They must not block."""
     clock: Callable[[], float] = time.time
+    caller: Caller = ANONYMOUS
+    """In a route: who sent the request."""
 
     @classmethod
     def build(cls, settings: Settings, store: Store) -> Context:
         metrics = Metrics(settings.limits.label_values)
         usage = UsageMetrics(metrics, settings.limits.label_values)
         notifier, health = Notifier(settings, store, metrics), Health(metrics, settings.self_check_seconds)
-        return cls(settings, store, metrics, usage, notifier, health, settings.detection)
+        return cls(
+            settings, store, metrics, usage, notifier, health, TokenRegistry(settings, store), settings.detection
+        )
+
+    def for_caller(self, caller: Caller, scope: ServiceScope) -> Context:
+        """Return the context for one request. Its store holds only the scope's services."""
+        return replace(self, caller=caller, store=self.store.within(scope))
+
+    @property
+    def scope(self) -> ServiceScope:
+        return self.store.scope
+
+    @property
+    def visible_metrics(self) -> Collector:
+        registry = self.metrics.registry
+        return registry if self.scope.is_everything else ScopedMetrics(registry, self.scope)
+
+    def visible_totals(self, counter: str) -> dict[str, int]:
+        """Return one of the process's own counters. These add up every team's traffic, so no one team sees them."""
+        return self.metrics.totals(counter) if self.scope.is_everything else {}
+
+    def audit(
+        self, connection: sa.Connection, action: str, subject: str, services: Iterable[str], detail: str = ""
+    ) -> None:
+        """Record the caller's change, in the transaction that makes it."""
+        audit.record(connection, self.caller.actor, action, subject, services, detail, self.clock())
 
     @property
     def base_url(self) -> str:

@@ -19,14 +19,16 @@ from mastwatch.config import ConfigError, Settings
 from mastwatch.detectors import score
 from mastwatch.review.issues.tracking import GROUPING_SECONDS, group_waiting
 from mastwatch.server import allocator
-from mastwatch.server.access import check_exposure, host_and_port
+from mastwatch.server.access import audit_log, identity
 from mastwatch.server.app import create_app
 from mastwatch.server.context import Context
 from mastwatch.server.node import Node, build_node
 from mastwatch.server.receivers.intake import Intake
 from mastwatch.server.receivers.otlp_grpc import start_grpc
+from mastwatch.server.receivers.refusals import host_and_port
 from mastwatch.server.reload import Reloader, check_detectors
 from mastwatch.server.repair import Repairs
+from mastwatch.server.scrubber import SCRUB_SECONDS, Scrubber
 from mastwatch.server.self_check import send_self_check
 from mastwatch.store import Store, StoreError, pending, retention, runs
 from mastwatch.store.overrides import AppliedOverrides
@@ -60,7 +62,6 @@ class _Shutdown:
 
 def serve(settings: Settings, load: Callable[[], Settings]) -> None:
     """Serve until SIGTERM or SIGINT. `load` reads the settings again. Raises `ConfigError` or `StoreError`."""
-    check_exposure(settings)
     check_detectors(settings.detection)
     _check_tls(settings)
     allocator.tune()
@@ -74,6 +75,8 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
         context = Context.build(settings, store)
         repairs = Repairs(context)
         repairs.despite_damage(store.migrate)
+        repairs.despite_damage(context.tokens.refresh)
+        identity.check_exposure(settings, context.tokens.stored_roles)
         repairs.despite_damage(partial(_declare_recent_releases, context))
         repairs.despite_damage(partial(_apply_overrides, context))
         # Retention reads the oldest events at once. Damage there is better mended before we say that we are ready.
@@ -93,7 +96,7 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
             stack.callback(lambda: judging.stop(max(0.0, shutdown.by(0.8) - time.monotonic())))
         stack.callback(lambda: node.stop(shutdown.by(0.6)))
         if settings.grpc_port:
-            grpc_server = start_grpc(settings, intake)
+            grpc_server = start_grpc(context, intake)
             stack.callback(lambda: grpc_server.stop(shutdown.by(0.2) - time.monotonic()).wait())
         if settings.cluster.role != "receiver":
             score.load()
@@ -117,7 +120,10 @@ def _chores(
 ) -> Iterator[Background]:
     metrics = context.metrics
     yield Background("reload", Reloader(context, load).check, RELOAD_SECONDS, metrics)
+    yield Background("tokens", context.tokens.refresh, identity.REFRESH_SECONDS, metrics)
+    yield Background("audit", partial(audit_log.log_new_entries, context.store), audit_log.LOG_SECONDS, metrics)
     yield Background("retention", partial(apply_retention, context), RETENTION_SECONDS, metrics)
+    yield Background("scrub", Scrubber(context).scrub, SCRUB_SECONDS, metrics, wait_first=True)
     group = partial(group_waiting, context.store, context.notifier, context.clock)
     yield Background("issues", group, GROUPING_SECONDS, metrics)
     yield Background("repair", repairs.attempt, REPAIR_SECONDS, metrics)
@@ -134,7 +140,7 @@ def report_outage(context: Context, node: Node) -> None:
 
 def apply_retention(context: Context) -> None:
     settings, store = context.settings, context.store
-    retention.expire_controls(store, context.clock(), settings.runs.forget_seconds)
+    retention.expire_controls(store, context.clock(), settings.runs.forget_seconds, settings.retention.audit_days)
     while _trim(context):
         time.sleep(RETENTION_YIELD_SECONDS)
     with store.read() as connection:
@@ -191,6 +197,8 @@ def _http_server(context: Context, app: Callable[..., object], requests_seconds:
         server_header=False,
         lifespan="off",
         ws="none",
+        # Single sign-on trusts a proxy by the connection's own address, which X-Forwarded-For must not replace.
+        proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=requests_seconds,
         ssl_certfile=settings.tls_cert,

@@ -6,7 +6,8 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
 from mastwatch.config import Settings
+from mastwatch.config.scope import EVERYTHING, ServiceScope
+from mastwatch.store import scoping
 
 T = TypeVar("T")
 
@@ -31,6 +34,8 @@ MIGRATION_LOCK = 0x6D617374
 # Well under both databases' limits on bound values.
 IN_CHUNK = 2_000
 ROWS_PER_INSERT = 250
+# Each of these keeps its own compiled statements.
+SCOPES_CACHED = 64
 # The first with RETURNING.
 OLDEST_SQLITE = (3, 35)
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, TypeError)
@@ -60,8 +65,8 @@ _SQLITE_PRAGMAS = (
     # Room for a large step's changes, which would otherwise be written out before the commit and again at it.
     "cache_size=-24576",
     "temp_store=MEMORY",
-    # Some builds zero each freed page, which would write every span once more as it leaves the inbox.
-    "secure_delete=FAST",
+    # Freed pages are overwritten, or every span would stay readable where it once lay in the inbox.
+    "secure_delete=ON",
 )
 
 
@@ -78,6 +83,9 @@ class UnreadableEventError(Exception):
 
 
 class Store:
+    scope = EVERYTHING
+    """The services whose rows this store reads and writes. `within` gives a store with a narrower one."""
+
     def __init__(self, url: str | sa.URL) -> None:
         try:
             self._url = sa.make_url(url)
@@ -85,6 +93,8 @@ class Store:
             raise StoreError("database_url is not a URL such as postgresql://user@host/name") from None
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self._engine = _sqlite_engine(self._url) if self.is_sqlite else _postgres_engine(self._url)
+        scoping.enable(self._engine)
+        self._scoped = lru_cache(SCOPES_CACHED)(partial(_ScopedStore, self))
         # SQLite makes a second writer sleep and poll; a lock hands over at once.
         self._one_writer = threading.Lock()
         self._users = 0
@@ -124,14 +134,21 @@ class Store:
         url = self._url
         return str(url.database) if self.is_sqlite else f"{url.host or 'localhost'}:{url.port or 5432}/{url.database}"
 
+    def within(self, scope: ServiceScope) -> Store:
+        """Return this store as a team sees it: every query on its connections is limited to the scope."""
+        return self if scope.is_everything else self._scoped(scope)
+
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        return self._connect(self._engine)
+
     @contextmanager
-    def read(self) -> Iterator[sa.Connection]:
+    def _connect(self, engine: sa.Engine) -> Iterator[sa.Connection]:
         with self._users_changed:
             if self._withdrawn:
                 raise StoreError("the store is unavailable: it was damaged, and is being rebuilt")
             self._users += 1
         try:
-            with self._engine.connect() as connection:
+            with engine.connect() as connection:
                 yield connection
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = getattr(error, "orig", None) or error
@@ -168,14 +185,20 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that commits when the block ends without an error."""
+        with self.sole_writer() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def sole_writer(self) -> Iterator[sa.Connection]:
+        """A connection with no transaction begun. On SQLite, this process's other writers wait until the block ends."""
         if self.is_sqlite and not self._one_writer.acquire(timeout=LOCK_WAIT_SECONDS):
             raise StoreError("the store is unavailable: database is busy")
         try:
             with self.read() as connection:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
-                connection.commit()
         finally:
             if self.is_sqlite:
                 self._one_writer.release()
@@ -201,6 +224,26 @@ class Store:
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+class _ScopedStore(Store):
+    """It has its own view of the engine, and shares the pool, the locks and all other state with the whole store."""
+
+    def __init__(self, whole: Store, scope: ServiceScope) -> None:
+        self._whole = whole
+        self._engine = scoping.limited_engine(whole._engine, scope)
+        self.scope = scope
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    def within(self, scope: ServiceScope) -> Store:
+        if not all(map(self.scope.covers, scope.patterns)):
+            raise scoping.OutOfScopeError(self.scope)
+        return self._whole.within(scope)
+
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        return self._whole._connect(self._engine)
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from mastwatch.config.detection import DetectionConfig, Override
+from mastwatch.config.scope import EVERYTHING, ServiceScope
 from mastwatch.events import stable_id
 from mastwatch.store.database import Store, upsert
 from mastwatch.store.schema import overrides
@@ -19,15 +20,24 @@ class Applied:
     """The id of the wrong page that it was offered for."""
     comment: str
     created: float
+    scope: ServiceScope = EVERYTHING
+    """The services that it covers. If the override names none, these are the ones its author may act on."""
 
     @property
     def id(self) -> str:
         """The same override is one, however often it is applied."""
-        return stable_id(self.override.model_dump_json(exclude_defaults=True))
+        return stable_id(*(override.model_dump_json(exclude_defaults=True) for override in self.in_effect))
+
+    @property
+    def in_effect(self) -> list[Override]:
+        if self.override.service != "*":
+            return [self.override]
+        return [self.override.model_copy(update={"service": pattern}) for pattern in self.scope.patterns]
 
     @property
     def summary(self) -> str:
-        return describe(self.override)
+        services = " or ".join(override.service for override in self.in_effect)
+        return describe(self.override.model_copy(update={"service": services}))
 
 
 def describe(override: Override) -> str:
@@ -50,19 +60,31 @@ def _describe_setting(name: str, value: object) -> str:
 def apply(connection: sa.Connection, new: Applied) -> None:
     """One that is applied already becomes the latest, since another may have overruled it."""
     settings = new.override.model_dump_json(exclude_defaults=True)
+    values: dict[str, object]
     values = {"settings": settings, "finding": new.finding, "comment": new.comment, "created": new.created}
+    values["scope"] = list(new.scope.patterns)
     insert = upsert(connection, overrides).values(id=new.id, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
-def undo(connection: sa.Connection, override_id: str) -> None:
-    connection.execute(overrides.delete().where(overrides.c.id == override_id))
+def undo(connection: sa.Connection, override_id: str) -> bool:
+    """Return whether an override was removed."""
+    return connection.execute(overrides.delete().where(overrides.c.id == override_id)).rowcount > 0
 
 
 def applied(connection: sa.Connection) -> list[Applied]:
     """Return them oldest first, which is the order in which they take effect."""
     rows = connection.execute(sa.select(overrides).order_by(overrides.c.created, overrides.c.id))
-    return [Applied(Override.model_validate_json(row.settings), row.finding, row.comment, row.created) for row in rows]
+    return [
+        Applied(
+            Override.model_validate_json(row.settings),
+            row.finding,
+            row.comment,
+            row.created,
+            ServiceScope.of(row.scope),
+        )
+        for row in rows
+    ]
 
 
 def with_overrides(detection: DetectionConfig, *more: Override) -> DetectionConfig:
@@ -80,7 +102,7 @@ class AppliedOverrides:
         While nothing changes this is one and the same object, by which the detectors cache.
         """
         with self._store.read() as connection:
-            merged = with_overrides(detection, *(each.override for each in applied(connection)))
+            merged = with_overrides(detection, *(one for each in applied(connection) for one in each.in_effect))
         if self._latest is None or merged != self._latest:
             self._latest = merged
         return self._latest

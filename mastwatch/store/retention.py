@@ -17,6 +17,7 @@ RUNS_PER_STEP = 200
 # PostgreSQL's row header and the three index entries, roughly.
 POSTGRES_ROW_OVERHEAD = 200
 SIZE_SAMPLE = 1_000
+COUNT_SAMPLES, COUNT_SAMPLE_WIDTH = 100, 100
 
 
 def used_bytes(connection: sa.Connection) -> int:
@@ -31,27 +32,68 @@ def used_bytes(connection: sa.Connection) -> int:
     seq = schema.events.c.seq
     latest = sa.select(sa.func.length(schema.events.c.body).label("size")).order_by(seq.desc()).limit(SIZE_SAMPLE)
     average = connection.scalar(sa.select(sa.func.avg(latest.subquery().c.size))) or 0
-    count = connection.scalar(sa.select(sa.func.max(seq) - sa.func.min(seq) + 1)) or 0
-    return int(count * (average + POSTGRES_ROW_OVERHEAD))
+    return int(_estimated_events(connection) * (float(average) + POSTGRES_ROW_OVERHEAD))
+
+
+def _estimated_events(connection: sa.Connection) -> float:
+    """Deletions and shorter limits for some services leave gaps in `seq`, so count evenly spread stretches of it."""
+    seq = schema.events.c.seq
+    first, last = connection.execute(sa.select(sa.func.min(seq), sa.func.max(seq))).one()
+    if first is None:
+        return 0
+    stride = max(COUNT_SAMPLE_WIDTH, (last - first) // COUNT_SAMPLES)
+    stretches = [seq.between(start, start + COUNT_SAMPLE_WIDTH - 1) for start in range(first, last + 1, stride)]
+    counted = connection.scalar(sa.select(sa.func.count()).where(sa.or_(*stretches))) or 0
+    return float(counted * stride / COUNT_SAMPLE_WIDTH)
 
 
 def trim_step(store: Store, config: RetentionConfig, now: float) -> Counter[str]:
     """Delete a little of what is past a limit, and return the rows deleted by limit. Repeat until that is empty."""
     deleted: Counter[str] = Counter()
     with store.write() as connection:
-        deleted["age"] = _delete_before(connection, now - config.days * DAY)
+        deleted["age"] = _delete_before(connection, now - config.longest_days * DAY)
         if used_bytes(connection) > config.max_megabytes * MIB:
             oldest = _oldest_events().subquery()
             newest_of_oldest = connection.scalar(sa.select(sa.func.max(oldest.c.arrived)))
             deleted["size"] = _delete_before(connection, now if newest_of_oldest is None else newest_of_oldest)
+    for service, days in _shorter_limits(store, config):
+        with store.write() as connection:
+            deleted["age"] += _delete_of_service(connection, service, now - days * DAY)
     return +deleted
 
 
-def expire_controls(store: Store, now: float, forget_seconds: float) -> None:
+def _shorter_limits(store: Store, config: RetentionConfig) -> list[tuple[str, float]]:
+    if not config.services:
+        return []
+    with store.read() as connection:
+        limits = [(service, config.days_for(service)) for service in runs.services(connection)]
+    return [(service, days) for service, days in limits if days < config.longest_days]
+
+
+def _delete_of_service(connection: sa.Connection, service: str, cutoff: float) -> int:
+    """Delete some of one service's old events or, once those are gone, some of its old finished runs."""
+    run, event = schema.runs.c, schema.events.c
+    begun = sa.select(run.id).where(run.service == service, run.first_arrival <= cutoff)
+    is_over = run.owner.is_(None) & (run.last_arrival <= cutoff)
+    over = connection.scalars(begun.where(is_over).limit(RUNS_PER_STEP)).all()
+    # With no finished run left to delete, the runs that went on past the cutoff lose their first events.
+    old_events = sa.select(event.seq).where(event.run_id.in_(over or begun), event.arrived <= cutoff)
+    deleted = connection.execute(
+        schema.events.delete().where(event.seq.in_(old_events.limit(EVENTS_PER_STEP)))
+    ).rowcount
+    if deleted == EVENTS_PER_STEP:
+        return deleted
+    runs.delete(connection, over)
+    return deleted + len(over)
+
+
+def expire_controls(store: Store, now: float, forget_seconds: float, audit_days: float) -> None:
     deliveries = schema.deliveries
     with store.write() as connection:
         connection.execute(schema.silences.delete().where(schema.silences.c.expires < now))
-        connection.execute(schema.deletions.delete().where(schema.deletions.c.created < now - forget_seconds))
+        for recent in (schema.deletions, schema.erasures):
+            connection.execute(recent.delete().where(recent.c.created < now - forget_seconds))
+        connection.execute(schema.audit.delete().where(schema.audit.c.time < now - audit_days * DAY))
         finished = deliveries.c.due.is_(None), deliveries.c.firing_since.is_(None)
         connection.execute(deliveries.delete().where(deliveries.c.created < now - DAY, *finished))
         # These waited for a target that is no longer configured.

@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from mastwatch.engine.record import RunRecord, State
 from mastwatch.store import detached, ungrouped, words
 from mastwatch.store.database import chunks, insert_rows
-from mastwatch.store.schema import metadata, occurrences, runs
+from mastwatch.store.schema import metadata, occurrences, run_tags, runs
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(RunRecord).decode
 _FIXED = ("id", "service", "name", "release", "first_arrival")
-_CHANGING = ("state", "owner", "looping_since", "conversation")
+_CHANGING = ("state", "owner", "looping_since", "conversation", "user_id")
 _EVER_CHANGING = ("last_arrival", "body")
 
 
@@ -31,6 +31,8 @@ def save(
         connection, runs, columns, [_row(one, partition) for one in records if one.id in steady], _EVER_CHANGING
     )
     words.add(connection, {record.id: words.of_run(record) for record in changed})
+    tags = [(record.id, tag, record.first_arrival) for record in changed for tag in record.tags]
+    insert_rows(connection, run_tags, ("run_id", "tag", "first_arrival"), tags)
     # What a loop has cost grows with no new finding.
     ungrouped.add(connection, (record.id for record in records if record.loops))
 
@@ -62,6 +64,8 @@ def search(
     release: str | None = None,
     name: str | None = None,
     conversation: str | None = None,
+    user: str | None = None,
+    tag: str | None = None,
     text: str | None = None,
     state: State | None = None,
     looping: bool | None = None,
@@ -74,11 +78,11 @@ def search(
     `since` and `until` go by a run's first event, and `active_since` by its last.
     """
     query = sa.select(runs.c.body).limit(limit)
-    equal = {"release": release, "name": name, "conversation": conversation, "state": state}
+    equal = {"release": release, "name": name, "conversation": conversation, "user_id": user, "state": state}
     query = query.where(*(runs.c[column] == value for column, value in equal.items() if value is not None))
     if service is not None:
         # An expression has no index, so SQLite takes that of a narrower filter and does not read the whole service.
-        narrower = looping or state in ("running", "idle") or name or conversation or text
+        narrower = looping or state in ("running", "idle") or name or conversation or user or tag or text
         column = runs.c.service + "" if narrower and connection.dialect.name == "sqlite" else runs.c.service
         query = query.where(column == service)
     if state in ("running", "idle"):
@@ -92,13 +96,18 @@ def search(
     if until is not None:
         query = query.where(runs.c.first_arrival < until)
 
+    order = runs.c.first_arrival, runs.c.id
+    if tag is not None:
+        query = query.where(run_tags.c.run_id == runs.c.id, run_tags.c.tag == tag)
+        order = run_tags.c.first_arrival, run_tags.c.run_id
+
     if text and text.strip():
         if active_since is not None:
             query = query.where(runs.c.last_arrival >= active_since)
         return _select(connection, words.matching(connection, query, text, before))
-    query = query.order_by(runs.c.first_arrival.desc(), runs.c.id.desc())
+    query = query.order_by(*(column.desc() for column in order))
     if before is not None:
-        query = query.where(sa.tuple_(runs.c.first_arrival, runs.c.id) < before)
+        query = query.where(sa.tuple_(*order) < before)
     if active_since is None:
         return _select(connection, query)
     # Those that began in the period mostly fill a page, and are quicker to find.
@@ -117,6 +126,10 @@ def active_ids(since: float) -> sa.CompoundSelect[Any]:
     """Select the runs with an event since then, in two halves that each have an index."""
     active = sa.select(runs.c.id).where(runs.c.last_arrival >= since).correlate(None)
     return active.where(runs.c.owner.is_(None)).union_all(active.where(runs.c.owner.is_not(None)))
+
+
+def services(connection: sa.Connection) -> Sequence[str]:
+    return connection.scalars(sa.select(runs.c.service).distinct()).all()
 
 
 def count(connection: sa.Connection) -> int:
@@ -157,6 +170,7 @@ def _row(record: RunRecord, partition: str) -> tuple[object, ...]:
         partition if record.live else None,
         (record.alerting_since or record.last_arrival) if record.looping else None,
         record.conversation or None,
+        record.user or None,
         record.last_arrival,
         _encode(record),
     )

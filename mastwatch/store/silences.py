@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import sqlalchemy as sa
 
@@ -25,10 +25,11 @@ def add_silence(connection: sa.Connection, silence: Silence) -> None:
     )
 
 
-def remove_silence(connection: sa.Connection, silence_id: str) -> None:
-    connection.execute(silences.delete().where(silences.c.id == silence_id))
+def remove_silence(connection: sa.Connection, silence_id: str) -> bool:
+    """Return whether a silence was removed."""
+    return connection.execute(silences.delete().where(silences.c.id == silence_id)).rowcount > 0
 
 
 def active_silences(connection: sa.Connection, now: float) -> list[Silence]:
     query = sa.select(silences).where(silences.c.expires > now).order_by(silences.c.expires)
-    return [Silence(**row._asdict()) for row in connection.execute(query)]
+    return [replace(Silence(**row._asdict()), scope=tuple(row.scope)) for row in connection.execute(query)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -10,9 +11,20 @@ from mastwatch.store.database import chunks, upsert
 from mastwatch.store.schema import stops
 
 
-def request_stop(connection: sa.Connection, run_id: str, reason: str, now: float) -> None:
-    insert = upsert(connection, stops).values(run_id=run_id, reason=reason, created=now)
+class Stop(NamedTuple):
+    reason: str
+    actor: str | None
+
+
+def request_stop(connection: sa.Connection, run_id: str, reason: str, now: float, actor: str | None = None) -> None:
+    """The first request for a run is the one that counts."""
+    insert = upsert(connection, stops).values(run_id=run_id, reason=reason, created=now, actor=actor)
     connection.execute(insert.on_conflict_do_nothing())
+
+
+def of_run(connection: sa.Connection, run_id: str) -> Stop | None:
+    row = connection.execute(sa.select(stops.c.reason, stops.c.actor).where(stops.c.run_id == run_id)).first()
+    return Stop(*row) if row else None
 
 
 def stop_reasons(connection: sa.Connection, run_ids: Sequence[str]) -> dict[str, str]:

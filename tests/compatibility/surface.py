@@ -5,12 +5,11 @@ import inspect
 from typing import get_args
 
 import msgspec
-import typer
 from pydantic import BaseModel
 
 import mastwatch
+from docs.generate import every_command
 from mastwatch import conventions, detectors
-from mastwatch.cli import build_app
 from mastwatch.config import Settings
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
@@ -61,7 +60,7 @@ def _members(name, value):
 
 
 def _commands():
-    for name, command in typer.main.get_command(build_app()).commands.items():
+    for name, command in every_command():
         yield f"command {name}"
         yield from (f"command {name} {flag}" for option in command.params for flag in option.opts if flag[0] == "-")
 

@@ -15,6 +15,7 @@ from tests.support.programs import eventually, free_port, require_program
 from tests.support.service import receiver
 
 API_TOKEN = "token-for-reading"
+METRICS_TOKEN = "token-for-scraping"
 
 
 def _edit(path, pattern, replacement):
@@ -113,7 +114,7 @@ def prometheus(folder, alerts_to, jobs):
         {"targets": [url.removeprefix("http://") for url in urls], "labels": {"job": job}} for job, urls in jobs.items()
     ]
     (folder / "targets.yml").write_text(json.dumps(targets))
-    (folder / "api-token").write_text(API_TOKEN)
+    (folder / "metrics-token").write_text(METRICS_TOKEN)
     config = folder / "prometheus.yml"
     _edit(config, "alertmanager:9093", alerts_to.url.removeprefix("http://"))
     _edit(config, "_interval: 15s", "_interval: 2s")

@@ -16,14 +16,18 @@ import yaml
 
 from mastwatch.cli import build_app
 from mastwatch.config import Settings, load_settings
-from mastwatch.server.access import check_exposure
+from mastwatch.server.access.identity import check_exposure
 from mastwatch.server.reload import check_detectors
 from tests.deploy.shipped import DEPLOY, output_of, read_yaml
 from tests.deploy.stack import haproxy_command
 from tests.support.programs import ROOT, free_port, require_program
 from tests.support.service import serve
 
-TOKENS = {"MASTWATCH_INGEST_TOKEN": "token-for-sending", "MASTWATCH_API_TOKEN": "token-for-reading"}
+TOKENS = {
+    "MASTWATCH_INGEST_TOKEN": "token-for-sending",
+    "MASTWATCH_API_TOKEN": "token-for-reading",
+    "MASTWATCH_METRICS_TOKEN": "token-for-scraping",
+}
 CLUSTER_URLS = {
     "MASTWATCH_DATABASE_URL": "postgresql://mastwatch:dummy@postgres/mastwatch",
     "MASTWATCH_CLUSTER__BROKER_URL": "rabbitmq-stream://mastwatch:dummy@rabbitmq:5552",
@@ -116,7 +120,7 @@ def test_compose_starts_mastwatch_with_settings_that_it_accepts(tmp_path, name, 
         urls = [settings.alertmanager, *([settings.database_url, settings.cluster.broker_url] * (role != "single"))]
         assert {urlsplit(url.get_secret_value()).hostname for url in urls} <= services.keys()
         if variables:
-            assert settings.api_token.get_secret_value() == stack["configs"]["api-token"]["content"]
+            assert settings.metrics_token.get_secret_value() == stack["configs"]["metrics-token"]["content"]
             assert settings.ingest_token.get_secret_value() == services["demo"]["environment"]["MASTWATCH_INGEST_TOKEN"]
 
 
@@ -204,7 +208,10 @@ def test_each_pod_starts_with_settings_that_mastwatch_accepts(tmp_path, variant,
         assert (service["spec"]["selector"].items() <= labels.items()) == (role != "worker")
         assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
         assert labels[monitor["spec"]["jobLabel"]] == "mastwatch"
-        assert monitor["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"]["key"] in secret
+        assert (
+            monitor["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"]["key"]
+            == "MASTWATCH_METRICS_TOKEN"
+        )
 
 
 def test_the_collector_snippet_defines_what_it_uses_and_replaces_nothing_of_the_users():

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.deploy.stack import API_TOKEN, Pipelines, alertmanager, prometheus
+from tests.deploy.stack import API_TOKEN, METRICS_TOKEN, Pipelines, alertmanager, prometheus
 from tests.support.programs import eventually
 from tests.support.service import MASTWATCH, serve
 
@@ -59,7 +59,8 @@ def played(tmp_path_factory):
         relay = stack.enter_context(breakable_way_to(manager))
 
         def service(name, *flags):
-            token = {"env": {"MASTWATCH_API_TOKEN": API_TOKEN}, "headers": {"Authorization": f"Bearer {API_TOKEN}"}}
+            env = {"MASTWATCH_API_TOKEN": API_TOKEN, "MASTWATCH_METRICS_TOKEN": METRICS_TOKEN}
+            token = {"env": env, "headers": {"Authorization": f"Bearer {API_TOKEN}"}}
             return stack.enter_context(serve(folder / name, *flags, config=CONFIG, **token))
 
         pushing = service("pushing", "--alertmanager", manager.url)

@@ -89,7 +89,8 @@ def test_issues_are_compared_with_the_baseline_and_an_ignored_one_is_only_counte
     rig.send(Team("known").stuck(tool="get_rate"), release="new")
     group(rig)
     (known,) = rig.findings(run_id=Team("known").id, severity="page")
-    decide(rig.store, issue_id(known), "ignored", None, rig.now)
+    with rig.store.write() as connection:
+        decide(connection, issue_id(known), "ignored", None, rig.now)
     listed = sections(rig, replace(EVER, release="new"), replace(EVER, release="old"))[ISSUES]
     assert [row[3:6] for row in listed.rows] == [("open", "3", "1")]
     assert "0 cheaper and 1 ignored" in listed.notes[-2]

@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from mastwatch.config import ConfigError, load_settings
-from mastwatch.server.access import check_exposure
+from mastwatch.server.access.identity import check_exposure
 from tests.support.programs import free_port
 from tests.support.service import MASTWATCH, serve
 

@@ -14,4 +14,4 @@ spec:
       authorization:
         credentials:
           name: mastwatch
-          key: MASTWATCH_API_TOKEN
+          key: MASTWATCH_METRICS_TOKEN

@@ -102,7 +102,6 @@ def _play(store: Store, engine: Engine, scene: Scene, release: str, began: float
 
 
 def _resolve(store: Store, run_ids: list[str], release: str, when: float) -> None:
-    with store.read() as connection:
-        fixed = issues.occurrences_in(connection, run_ids)
-    for occurrence in fixed:
-        tracking.decide(store, occurrence.issue_id, "resolved", release, when)
+    with store.write() as connection:
+        for occurrence in issues.occurrences_in(connection, run_ids):
+            tracking.decide(connection, occurrence.issue_id, "resolved", release, when)

@@ -118,14 +118,13 @@ def _with(issue: Issue | None, found: Found, now: float) -> Issue:
     return issue
 
 
-def decide(store: Store, issue_id: str, state: Decision, release: str | None, now: float) -> Issue | None:
+def decide(connection: sa.Connection, issue_id: str, state: Decision, release: str | None, now: float) -> Issue | None:
     """Resolve, ignore or reopen an issue. Resolved in a `release`, it is still expected in the ones seen before."""
-    with store.write() as connection:
-        issues.lock(connection)
-        issue = issues.get(connection, issue_id)
-        if issue and (issue.state, issue.resolved_in) != (state, release):
-            known = [one.name for one in issues.releases_of(connection, issue.service)] if release else []
-            issue.unfixed_releases = list(takewhile(lambda name: name != release, known))
-            issue.state, issue.resolved_in, issue.state_changed = state, release, now
-            issues.save(connection, [issue])
+    issues.lock(connection)
+    issue = issues.get(connection, issue_id)
+    if issue and (issue.state, issue.resolved_in) != (state, release):
+        known = [one.name for one in issues.releases_of(connection, issue.service)] if release else []
+        issue.unfixed_releases = list(takewhile(lambda name: name != release, known))
+        issue.state, issue.resolved_in, issue.state_changed = state, release, now
+        issues.save(connection, [issue])
     return issue

@@ -1,9 +1,22 @@
 """The JSON API under `/api/v1`. Its routes and fields are public."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
-from mastwatch.server.api import findings, issues, notes, overrides, runs, silences, status
+from mastwatch.server.api import (
+    audit,
+    erasures,
+    findings,
+    issues,
+    notes,
+    overrides,
+    reviews,
+    runs,
+    silences,
+    status,
+    tokens,
+)
+from mastwatch.server.api.dependencies import refuse_unknown_parameters
 
-router = APIRouter(prefix="/api/v1")
-for module in (runs, issues, notes, findings, overrides, silences, status):
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(refuse_unknown_parameters)])
+for module in (runs, issues, notes, findings, overrides, silences, status, tokens, audit, erasures, reviews):
     router.include_router(module.router)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Depends, HTTPException, Request, params
+from fastapi.dependencies.utils import get_flat_params
 from pydantic import Field
 
 from mastwatch.engine.record import RunRecord
 from mastwatch.server.context import Context
 from mastwatch.store import runs
+from mastwatch.wording import cut
 
 MAX_LIMIT = 1_000
 MAX_TEXT_CHARS = 500
@@ -18,16 +20,33 @@ _NO_NUL = r"^[^\x00]*$"
 
 
 async def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
+    """`AccessControl` has made this context for the caller, so its store holds only what they may see."""
+    context: Context = request.state.context
     return context
 
 
 ContextDep = Annotated[Context, Depends(_context)]
-Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
+Limit = Annotated[int, Field(ge=1, le=MAX_LIMIT)]
 Position = Annotated[int, Field(ge=0, lt=2**62)]
 Seconds = Annotated[float, Field(allow_inf_nan=False)]
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS, pattern=_NO_NUL)]
 RunId = Text
+# In a filter, a script's unset variable must not come to mean "all".
+Name = Annotated[Text, Field(min_length=1)]
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A filter that was ignored would widen the result, and a script may go on to delete all that it lists."""
+    if not request.query_params:
+        return
+    declared = get_flat_params(request.scope["route"].dependant)
+    known = {field.alias for field in declared if isinstance(field.field_info, params.Query)}
+    for name in request.query_params:
+        if name not in known:
+            choices = f"it takes {', '.join(sorted(known))}" if known else "it takes none"
+            raise HTTPException(422, f"this route has no query parameter {cut(name, 80)!r}; {choices}")
+        if len(request.query_params.getlist(name)) > 1:
+            raise HTTPException(422, f"the query parameter {name!r} is given more than once")
 
 
 def stored_run(run_id: RunId, context: ContextDep) -> RunRecord:

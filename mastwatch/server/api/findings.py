@@ -60,6 +60,10 @@ def list_findings(
 def give_feedback(finding_id: Text, request: FeedbackRequest, context: ContextDep) -> dict[str, Any]:
     """Mark a finding right or wrong, or take the mark back with null."""
     with context.store.write() as connection:
-        if not findings.set_feedback(connection, finding_id, request.verdict):
+        found = findings.get(connection, finding_id)
+        if found is None:
             raise HTTPException(404, "no finding has this id")
+        findings.set_feedback(connection, finding_id, request.verdict)
+        detail = f"marked {request.verdict}" if request.verdict else "mark removed"
+        context.audit(connection, "finding.feedback", finding_id, [found.finding.service], detail)
     return {"id": finding_id, "feedback": request.verdict}

@@ -107,7 +107,10 @@ def set_state(issue_id: Text, request: StateRequest, context: ContextDep) -> dic
     release = (request.release or "").strip() or None
     if release and request.state != "resolved":
         raise HTTPException(422, "a release goes only with the state resolved")
-    issue = tracking.decide(context.store, issue_id, request.state, release, context.clock())
-    if issue is None:
-        raise HTTPException(404, _NO_SUCH_ISSUE)
+    with context.store.write() as connection:
+        issue = tracking.decide(connection, issue_id, request.state, release, context.clock())
+        if issue is None:
+            raise HTTPException(404, _NO_SUCH_ISSUE)
+        detail = f"{request.state} in {release}" if release else request.state
+        context.audit(connection, "issue.state", issue.id, [issue.service], detail)
     return _view(issue)

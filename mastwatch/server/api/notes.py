@@ -48,4 +48,5 @@ def send_note(run: RunDep, context: ContextDep, request: NoteRequest) -> notes.N
             raise HTTPException(409, f"this run has had {MAX_NOTES_PER_RUN} notes, and takes no more")
         note = notes.Note(secrets.token_hex(8), run.id, request.text, context.clock())
         notes.add(connection, note)
+        context.audit(connection, "run.note", run.id, [run.service], f"note {note.id}")
     return note

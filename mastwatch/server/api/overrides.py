@@ -9,8 +9,9 @@ from pydantic import BaseModel, ConfigDict
 
 from mastwatch.config import ConfigError
 from mastwatch.config.detection import Override
+from mastwatch.config.scope import ServiceScope
 from mastwatch.review.offers import NoOfferError, offer_for
-from mastwatch.server.api.dependencies import ContextDep, Text
+from mastwatch.server.api.dependencies import ContextDep, Limit, Text
 from mastwatch.server.reload import check_detectors
 from mastwatch.store import findings, overrides
 from mastwatch.store.overrides import Applied
@@ -44,15 +45,18 @@ def offer_override(finding_id: Text, context: ContextDep) -> dict[str, Any]:
 
 
 @router.get("/overrides")
-def list_overrides(context: ContextDep) -> dict[str, Any]:
+def list_overrides(context: ContextDep, limit: Limit | None = None) -> dict[str, Any]:
     """Those that were applied here, oldest first. They come after the config file's, and the later one wins."""
     with context.store.read() as connection:
-        return {"overrides": [_view(applied) for applied in overrides.applied(connection)]}
+        return {"overrides": [_view(applied) for applied in overrides.applied(connection)[:limit]]}
 
 
 @router.post("/overrides", status_code=201)
 def apply_override(request: OverrideRequest, context: ContextDep, response: Response) -> dict[str, Any]:
-    """Every node uses it within a second or two. One that is applied already answers 200, and goes last."""
+    """Every node uses it within a second or two. One that is applied already answers 200, and goes last.
+
+    One that names no service covers the services that its author may act on.
+    """
     override = request.override
     if not override.model_dump(exclude={"service", "agent", "tool"}, exclude_none=True):
         raise HTTPException(422, "the override changes no setting")
@@ -62,7 +66,8 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
         check_detectors(context.detection.model_copy(update={"overrides": (override,)}))
     except (ConfigError, ValueError) as error:
         raise HTTPException(422, str(error)) from None
-    new = Applied(override, request.finding, request.comment, context.clock())
+    scope = context.scope if override.service == "*" else ServiceScope.around(override.service)
+    new = Applied(override, request.finding, request.comment, context.clock(), scope)
     with context.store.write() as connection:
         before = {applied.id for applied in overrides.applied(connection)}
         if new.id in before:
@@ -70,6 +75,7 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
         elif len(before) >= MAX_APPLIED:
             raise HTTPException(409, f"{MAX_APPLIED} overrides are applied; move some to the config file")
         overrides.apply(connection, new)
+        context.audit(connection, "override.apply", new.id, scope.patterns, new.summary)
     return _view(new)
 
 
@@ -77,9 +83,14 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
 def undo_override(override_id: Text, context: ContextDep) -> None:
     """Undoing one twice is no error."""
     with context.store.write() as connection:
-        overrides.undo(connection, override_id)
+        found = next((applied for applied in overrides.applied(connection) if applied.id == override_id), None)
+        if found is None:
+            return
+        if not overrides.undo(connection, override_id):
+            raise HTTPException(403, f"this override also covers services beyond yours ({context.scope})")
+        context.audit(connection, "override.undo", found.id, found.scope.patterns, found.summary)
 
 
 def _view(applied: Applied) -> dict[str, Any]:
     fields = {name: getattr(applied, name) for name in ("id", "summary", "finding", "comment", "created")}
-    return fields | {"override": applied.override.model_dump(exclude_defaults=True)}
+    return fields | {"override": applied.override.model_dump(exclude_defaults=True), "scope": applied.scope.patterns}

@@ -16,7 +16,8 @@ from mastwatch.engine.record import RunRecord, State
 from mastwatch.ingest.files.event_file import to_line
 from mastwatch.review.cause import cause_of
 from mastwatch.review.export import exported
-from mastwatch.server.api.dependencies import ContextDep, Limit, Position, RunDep, Seconds, Text
+from mastwatch.server.access.caller import ANONYMOUS
+from mastwatch.server.api.dependencies import ContextDep, Limit, Name, Position, RunDep, Seconds, Text
 from mastwatch.store import deletions, events, runs, stops
 
 EXPORT_LINES_PER_PIECE = 200
@@ -58,6 +59,8 @@ def list_runs(
     until: Seconds | None = None,
     active_since: Seconds | None = None,
     conversation: Text | None = None,
+    user: Name | None = None,
+    tag: Name | None = None,
     q: Text | None = None,
 ) -> dict[str, Any]:
     """Live and ended runs, newest first. `q` finds any part of a name, id, agent, tool, user, conversation or tag."""
@@ -75,6 +78,8 @@ def list_runs(
             until=until,
             active_since=active_since,
             conversation=conversation or None,
+            user=user,
+            tag=tag,
             text=q,
         )
     last = found[limit - 1] if len(found) > limit else None
@@ -87,13 +92,14 @@ def list_runs(
 @router.get("/{run_id}")
 def get_run(run: RunDep, context: ContextDep) -> dict[str, Any]:
     with context.store.read() as connection:
-        stop_requested = run.id in stops.stop_reasons(connection, [run.id])
+        stop = stops.of_run(connection, run.id)
     loops, warnings = (
         [{name: getattr(incident, name) for name in _LOOP_FIELDS} for incident in kept]
         for kept in (run.loops, run.recounted)
     )
     cause = msgspec.to_builtins(cause_of(context.store, run))
-    return run_view(run) | {"stop_requested": stop_requested, "loops": loops, "warnings": warnings, "cause": cause}
+    stopping = {"stop_requested": stop is not None, "stop_requested_by": stop.actor if stop else None}
+    return run_view(run) | stopping | {"loops": loops, "warnings": warnings, "cause": cause}
 
 
 @router.get("/{run_id}/events")
@@ -129,7 +135,9 @@ def stop_run(run: RunDep, context: ContextDep, request: StopRequest | None = Non
             "or its hook has not opted in to being stopped",
         )
     with context.store.write() as connection:
-        stops.request_stop(connection, run.id, (request or StopRequest()).reason, context.clock())
+        actor = None if context.caller is ANONYMOUS else context.caller.actor.name
+        stops.request_stop(connection, run.id, (request or StopRequest()).reason, context.clock(), actor)
+        context.audit(connection, "run.stop", run.id, [run.service])
     return run_view(run) | {"stop_requested": True}
 
 
@@ -137,7 +145,8 @@ def stop_run(run: RunDep, context: ContextDep, request: StopRequest | None = Non
 def delete_run(run: RunDep, context: ContextDep) -> None:
     """Delete the run with its events and findings. Its later spans are discarded too."""
     with context.store.write() as connection:
-        deletions.delete_run(connection, run.id, context.clock())
+        deletions.delete_runs(connection, [run.id], context.clock())
+        context.audit(connection, "run.delete", run.id, [run.service])
 
 
 def _parse_cursor(cursor: str) -> tuple[float, str]:

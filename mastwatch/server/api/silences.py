@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from mastwatch.alerts.hints import hint_for
 from mastwatch.engine.silences import Silence
-from mastwatch.server.api.dependencies import ContextDep, Text
+from mastwatch.server.api.dependencies import ContextDep, Limit, Text
 from mastwatch.store import silences
+from mastwatch.wording import moment
 
 # Longer than this is a setting, and belongs in the config file where it can be reviewed.
 MAX_SILENCE_SECONDS = 30 * 86_400
@@ -32,9 +33,9 @@ class SilenceRequest(BaseModel):
 
 
 @router.get("")
-def list_silences(context: ContextDep) -> dict[str, list[Silence]]:
+def list_silences(context: ContextDep, limit: Limit | None = None) -> dict[str, list[Silence]]:
     with context.store.read() as connection:
-        return {"silences": silences.active_silences(connection, context.clock())}
+        return {"silences": silences.active_silences(connection, context.clock())[:limit]}
 
 
 @router.post("", status_code=201)
@@ -42,23 +43,26 @@ def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
     """Pages that match every field given are recorded and do not fire. Those that are firing resolve.
 
     The same silence again returns the first, which lasts until the later of the two ends.
+    One that names no service covers the services that its author may act on.
     `hint` is set if no recent run has the names given.
     """
     names = request.service or None, request.tool or None, request.pattern or None
     if not any(names):
         raise HTTPException(422, "name a tool, a pattern or a service to silence")
     now, limit = context.clock(), context.settings.limits.silences
-    silence = Silence(secrets.token_hex(8), *names, request.comment, created=now, expires=now + request.seconds)
+    scope = (request.service,) if request.service else context.scope.patterns
+    silence = Silence(secrets.token_hex(8), *names, request.comment, now, now + request.seconds, scope)
     with context.store.read() as connection:
         hint = hint_for(connection, silence)
     with context.store.write() as connection:
         silences.lock(connection)
         active = silences.active_silences(connection, now)
-        if same := next((other for other in active if (other.service, other.tool, other.pattern) == names), None):
+        if same := next((other for other in active if _matchers(other) == _matchers(silence)), None):
             silence = replace(same, comment=silence.comment or same.comment, expires=max(same.expires, silence.expires))
         elif len(active) >= limit:
             raise HTTPException(409, f"{limit} silences are active (limits.silences)")
         silences.add_silence(connection, silence)
+        context.audit(connection, "silence.create", silence.id, scope, _describe(silence))
     return asdict(silence) | {"hint": hint}
 
 
@@ -66,4 +70,19 @@ def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
 def remove_silence(silence_id: Text, context: ContextDep) -> None:
     """End a silence. One that has ended already is no error."""
     with context.store.write() as connection:
-        silences.remove_silence(connection, silence_id)
+        active = silences.active_silences(connection, context.clock())
+        silence = next((silence for silence in active if silence.id == silence_id), None)
+        if silence is None:
+            return
+        if not silences.remove_silence(connection, silence_id):
+            raise HTTPException(403, f"this silence also covers services beyond yours ({context.scope})")
+        context.audit(connection, "silence.end", silence.id, silence.scope, _describe(silence))
+
+
+def _matchers(silence: Silence) -> tuple[object, ...]:
+    return silence.service, silence.tool, silence.pattern, silence.scope
+
+
+def _describe(silence: Silence) -> str:
+    names = [f"{field} {value}" for field in ("tool", "pattern") if (value := getattr(silence, field))]
+    return ", ".join([*names, f"until {moment(silence.expires)}"]) + (f": {silence.comment}" if silence.comment else "")

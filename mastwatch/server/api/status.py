@@ -7,46 +7,59 @@ from typing import Any
 
 import msgspec
 from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, ConfigDict
 
 from mastwatch.alerts import outbox
 from mastwatch.alerts.alert import trial_alert
 from mastwatch.conventions import VERSION
-from mastwatch.server.api.dependencies import ContextDep, Limit, RunId
+from mastwatch.server.api.dependencies import ContextDep, Limit, Name, RunId
 from mastwatch.store import runs
 
 router = APIRouter(tags=["service"])
 
 
+class TestPageRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    service: Name = "mastwatch"
+
+
 @router.get("/status")
 def status(context: ContextDep) -> dict[str, Any]:
-    """The counts of spans and blind spots are this process's, since it started."""
+    """The counts of spans and blind spots are this process's, since it started. A scoped caller gets none."""
     with context.store.read() as connection:
         stored_runs = runs.count(connection)
     return {
         "version": VERSION,
         "runs": stored_runs,
-        "spans": context.metrics.totals("mastwatch_spans_total"),
-        "blind_spots": context.metrics.totals("mastwatch_blind_spots_total"),
+        "spans": context.visible_totals("mastwatch_spans_total"),
+        "blind_spots": context.visible_totals("mastwatch_blind_spots_total"),
         "targets": [target.name for target in context.notifier.targets],
         "judge": context.settings.judge.enabled,
+        "caller": {"name": context.caller.actor.name, "rights": context.caller.rights},
     }
 
 
 @router.post("/test-page", status_code=202)
-def send_test_page(context: ContextDep) -> dict[str, Any]:
+def send_test_page(context: ContextDep, request: TestPageRequest | None = None) -> dict[str, Any]:
     """Send a page that says it is a test, by the route that real pages take."""
+    service = (request or TestPageRequest()).service
+    if not context.scope.covers(service):
+        raise HTTPException(403, f"name one of your own services ({context.scope}) to test")
     targets = context.notifier.targets
     if not targets:
         raise HTTPException(409, "pages have nowhere to go: set webhook, alertmanager or slack_webhook")
     now = context.clock()
     trial_id = f"test-{secrets.token_hex(6)}"
     alert = trial_alert(trial_id, context.base_url, now)
+    alert.labels["service"] = service
     with context.store.write() as connection:
         context.notifier.enqueue(connection, [alert], now)
         # Alertmanager must see it firing for a while before it notifies, and then forgets it by itself.
         for target in targets:
             if not target.forgets:
                 outbox.add(connection, target.name, [msgspec.structs.replace(alert, ends=now)], now)
+        context.audit(connection, "alert.test", trial_id, [service])
     context.notifier.wake()
     return {"run_id": trial_id, "targets": [target.name for target in targets]}
 

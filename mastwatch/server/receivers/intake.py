@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from mastwatch.config.scope import EVERYTHING, ServiceScope
 from mastwatch.config.service import MIB
 from mastwatch.ingest.cleaning import Cleaner
 from mastwatch.ingest.otlp import Decoded, DecodeError, Encoding, Signal, decode
@@ -34,7 +35,8 @@ class Export(NamedTuple):
     body: bytes
     signal: Signal
     encoding: Encoding
-    compression: str | None = None
+    compression: str | None
+    scope: ServiceScope
 
 
 class Intake:
@@ -56,10 +58,17 @@ class Intake:
         self._cleaner = Cleaner(self._redactor)
         self._decoders = {size: ThreadPoolExecutor(1, thread_name_prefix="decode") for size in (SMALL, MEDIUM, LARGE)}
 
-    def accept(self, body: bytes, signal: Signal, encoding: Encoding, compression: str | None = None) -> Message:
+    def accept(
+        self,
+        body: bytes,
+        signal: Signal,
+        encoding: Encoding,
+        compression: str | None = None,
+        scope: ServiceScope = EVERYTHING,
+    ) -> Message:
         """Return the OTLP answer once the request's spans are safe, or raise `RefusedError`."""
         try:
-            decoded = self._decode_and_store(Export(body, signal, encoding, compression))
+            decoded = self._decode_and_store(Export(body, signal, encoding, compression, scope))
         except RefusedError:
             raise
         except DecodeError as error:
@@ -111,6 +120,8 @@ class Intake:
             return None
         decoded = self.read(body, export.signal, export.encoding)
         del body
+        if not export.scope.is_everything:
+            _reject_other_services(decoded, export.scope)
         if size == LARGE:
             # Its memory must be free before the next one's turn. Smaller ones share a flush of the disk instead.
             self._store(decoded)
@@ -120,6 +131,22 @@ class Intake:
         observations, decoded.observations = decoded.observations, []
         if observations:
             self.sink.append(observations)
+
+
+def _reject_other_services(decoded: Decoded, scope: ServiceScope) -> None:
+    """Keep the spans of the sender's own services, since a Collector may batch them with others."""
+    services = {event.service for observed in decoded.observations for event in observed.events}
+    others = {service for service in services if not scope.covers(service)}
+    if not others:
+        return
+    reason = f"this token sends for {scope}, and not for the service {min(others)}"
+    if others == services:
+        raise RefusedError("forbidden", reason)
+    kept = [one for one in decoded.observations if others.isdisjoint(event.service for event in one.events)]
+    rejected = len(decoded.observations) - len(kept)
+    decoded.observations, decoded.rejection = kept, reason
+    decoded.accepted -= rejected
+    decoded.rejected += rejected
 
 
 def _answer(decoded: Decoded, signal: Signal) -> Message:

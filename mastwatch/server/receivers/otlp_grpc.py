@@ -12,11 +12,13 @@ from google.protobuf.duration_pb2 import Duration
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from mastwatch.config import ConfigError, Settings
+from mastwatch.config import ConfigError
+from mastwatch.config.scope import EVERYTHING, ServiceScope
 from mastwatch.ingest.otlp import Signal
-from mastwatch.server.access import host_and_port, presents
+from mastwatch.server.access.identity import secret_in
+from mastwatch.server.context import Context
 from mastwatch.server.receivers.intake import Intake
-from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS, RefusedError
+from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS, RefusedError, host_and_port
 
 _SERVICES: dict[str, Signal] = {
     "opentelemetry.proto.collector.trace.v1.TraceService": "traces",
@@ -26,6 +28,7 @@ _CODES = {
     "bad_request": grpc.StatusCode.INVALID_ARGUMENT,
     "too_large": grpc.StatusCode.RESOURCE_EXHAUSTED,
     "unauthorized": grpc.StatusCode.UNAUTHENTICATED,
+    "forbidden": grpc.StatusCode.PERMISSION_DENIED,
     # Every OTLP exporter retries this code; not all retry RESOURCE_EXHAUSTED.
     "overloaded": grpc.StatusCode.UNAVAILABLE,
     "unavailable": grpc.StatusCode.UNAVAILABLE,
@@ -45,12 +48,13 @@ _OPTIONS = (
 )
 
 
-def start_grpc(settings: Settings, intake: Intake) -> grpc.Server:
+def start_grpc(context: Context, intake: Intake) -> grpc.Server:
+    settings = context.settings
     # Declared as a stream, which is the same on the wire, a message is read only when the handler asks for it.
     # With no deserialiser it comes as bytes, which go to the same decoder as HTTP's.
     handlers = [
         grpc.method_handlers_generic_handler(
-            name, {"Export": grpc.stream_unary_rpc_method_handler(partial(_export, settings, intake, signal))}
+            name, {"Export": grpc.stream_unary_rpc_method_handler(partial(_export, context, intake, signal))}
         )
         for name, signal in _SERVICES.items()
     ]
@@ -74,21 +78,19 @@ def start_grpc(settings: Settings, intake: Intake) -> grpc.Server:
 
 
 def _export(
-    settings: Settings, intake: Intake, signal: Signal, messages: Iterator[bytes], call: grpc.ServicerContext
+    context: Context, intake: Intake, signal: Signal, messages: Iterator[bytes], call: grpc.ServicerContext
 ) -> bytes:
-    limit = settings.limits.unpacked_bytes
+    limit = context.settings.limits.unpacked_bytes
     try:
         with intake.outcomes.of_request("grpc", call.peer()), ExitStack() as held:
-            authorization = dict(call.invocation_metadata()).get("authorization", "")
-            if settings.ingest_token and not presents(str(authorization), settings.ingest_token):
-                raise RefusedError("unauthorized", "send the ingest token as `authorization: Bearer ...`")
+            scope = _sender_scope(context, call)
             with ExitStack() as reading:
                 # gRPC does not tell a message's size beforehand.
                 intake.bytes.take(limit, reading)
                 intake.requests.take(1, held)
                 body = _read(messages, call, limit)
                 intake.bytes.exchange(reading, _COPIES * len(body), held)
-            return intake.accept(body, signal, "protobuf").SerializeToString()
+            return intake.accept(body, signal, "protobuf", scope=scope).SerializeToString()
     except RefusedError as error:
         code = _CODES[error.refusal]
         if error.retryable:
@@ -98,6 +100,17 @@ def _export(
             details = {"grpc-status-details-bin": status, "google.rpc.retryinfo-bin": _RETRY_INFO}
             call.set_trailing_metadata(tuple((key, value.SerializeToString()) for key, value in details.items()))
         call.abort(code, str(error))
+
+
+def _sender_scope(context: Context, call: grpc.ServicerContext) -> ServiceScope:
+    secret = secret_in(str(dict(call.invocation_metadata()).get("authorization", "")))
+    if context.tokens.may_be_new(secret):
+        context.tokens.look_for_new()
+    if (caller := context.tokens.known(secret, context.clock())) and caller.may("send"):
+        return caller.scope("send")
+    if context.tokens.requires_credentials("send"):
+        raise RefusedError("unauthorized", "send an ingest token as `authorization: Bearer ...`")
+    return EVERYTHING
 
 
 def _read(messages: Iterator[bytes], call: grpc.ServicerContext, limit: int) -> bytes:

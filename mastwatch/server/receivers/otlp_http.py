@@ -15,10 +15,9 @@ from starlette.requests import ClientDisconnect
 
 from mastwatch.config.service import MIB
 from mastwatch.ingest.otlp import Encoding, Signal
-from mastwatch.server.access import sender_of
 from mastwatch.server.api.dependencies import ContextDep
 from mastwatch.server.receivers.intake import Intake
-from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS, RefusedError
+from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS, RefusedError, sender_of
 from mastwatch.server.receivers.unpacking import CODECS
 
 PROTOBUF = "application/x-protobuf"
@@ -29,7 +28,14 @@ UNCOUNTED_BYTES = MIB
 
 _ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", "application/protobuf": "protobuf", "application/json": "json"}
 # Not 429 for an overload: Python's exporters before 1.45 drop the batch on it.
-_STATUS = {"bad_request": 400, "too_large": 413, "unsupported": 415, "overloaded": 503, "unavailable": 503}
+_STATUS = {
+    "bad_request": 400,
+    "forbidden": 403,
+    "too_large": 413,
+    "unsupported": 415,
+    "overloaded": 503,
+    "unavailable": 503,
+}
 
 router = APIRouter(tags=["sending"])
 
@@ -59,7 +65,7 @@ async def _export(request: Request, context: ContextDep, signal: Signal) -> Resp
                 raise RefusedError("unsupported", "Content-Encoding must be gzip, deflate, zstd or absent")
             declared = int(request.headers.get("content-length", 0))
             body = await _read(chunks, declared, context.settings.limits.body_bytes, intake, held)
-            export = body, signal, encoding, compression if compression in CODECS else None
+            export = body, signal, encoding, compression if compression in CODECS else None, context.scope
             return _reply(200, await asyncio.wrap_future(intake.threads.submit(intake.accept, *export)), encoding)
     except RefusedError as error:
         reply = _reply(_STATUS[error.refusal], Status(message=str(error)), encoding or "json")

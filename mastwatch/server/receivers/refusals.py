@@ -11,16 +11,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from starlette.types import Scope
+
 from mastwatch.metrics.registry import Metrics
 
 logger = logging.getLogger("mastwatch")
 
 Transport = Literal["http", "grpc"]
-Refusal = Literal["bad_request", "too_large", "unsupported", "unauthorized", "overloaded", "unavailable"]
+Refusal = Literal["bad_request", "too_large", "unsupported", "unauthorized", "forbidden", "overloaded", "unavailable"]
 
 RETRY_AFTER_SECONDS = 1
 # A sender that is refused a thousand times a second must not fill the disk.
 LOG_SECONDS = 1
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def sender_of(scope: Scope) -> str:
+    return host_and_port(*scope["client"]) if scope.get("client") else "an unknown address"
 
 
 class RefusedError(Exception):

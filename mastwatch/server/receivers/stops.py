@@ -28,7 +28,7 @@ class StopPoll(BaseModel):
 @router.post(STOPS_PATH)
 def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
     """The stops and notes for these runs, and these services' overrides and silences."""
-    now = context.clock()
+    now, services = context.clock(), [service for service in poll.services if context.scope.covers(service)]
     if poll.delivered:
         with context.store.write() as connection:
             notes.mark_delivered(connection, poll.delivered, now)
@@ -37,17 +37,20 @@ def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
         reasons = stops.stop_reasons(connection, poll.runs)
         for note in notes.waiting(connection, poll.runs):
             waiting.setdefault(note.run_id, []).append({"id": note.id, "text": note.text})
-        active = silences.active_silences(connection, now) if poll.services else []
+        active = silences.active_silences(connection, now) if services else []
     extras = {
         "notes": waiting,
         "overrides": [
             override.model_dump(exclude_defaults=True)
             for override in context.detection.overrides
-            if any(fnmatchcase(service, override.service) for service in poll.services)
+            if any(fnmatchcase(service, override.service) for service in services)
         ],
-        # Comments are for those who hold the reading token.
+        # A sender's token does not show people's comments, or which other services a silence covers.
         "silences": [
-            dataclasses.replace(each, comment="") for each in active if each.service in (None, *poll.services)
+            dataclasses.replace(silence, comment="", service=service, scope=(service,))
+            for silence in active
+            for service in services
+            if silence.covers_service(service)
         ],
     }
     return {"stop": reasons} | {key: value for key, value in extras.items() if value}

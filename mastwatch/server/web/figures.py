@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from mastwatch.bounded import keep_latest
+from mastwatch.config.scope import ServiceScope
 from mastwatch.review.rates import Rates, measure
 from mastwatch.server.context import Context
 from mastwatch.store import summaries
@@ -26,7 +27,8 @@ CHEAP_SECONDS = 0.1
 FILTERS_KEPT = 32
 RELEASES = 2_000
 
-_Filter = tuple[float, str | None, str | None]
+# The caller's scope, the period in seconds, the service and the release.
+_Filter = tuple[ServiceScope, float, str | None, str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,31 +42,32 @@ class Figures:
 class FigureCache:
     """Counts for one filter at a time, on a thread of its own."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept: dict[_Filter, Figures] = {}
         self._counting: Future[None] | None = None
 
-    def get(self, seconds: float, service: str | None, release: str | None) -> Figures | None:
+    def get(self, context: Context, seconds: float, service: str | None, release: str | None) -> Figures | None:
         """Return the latest figures. They are old, or `None`, while a slow count is under way."""
-        key = (seconds, service, release)
+        key = (context.scope, seconds, service, release)
         with self._lock:
             kept = self._kept.get(key)
-            if kept and self._context.clock() < kept.fresh_until:
+            if kept and context.clock() < kept.fresh_until:
                 return kept
             if self._counting is None or self._counting.done():
                 self._counting = Future()
                 # A daemon, unlike an executor's thread, does not delay shutdown.
-                threading.Thread(target=self._count, args=(key, self._counting), name="figures", daemon=True).start()
+                threading.Thread(
+                    target=self._count, args=(context, key, self._counting), name="figures", daemon=True
+                ).start()
             counting = self._counting
         if wait([counting], PATIENCE_SECONDS).done:
             counting.result()
         return self._kept.get(key)
 
-    def _count(self, key: _Filter, counting: Future[None]) -> None:
+    def _count(self, context: Context, key: _Filter, counting: Future[None]) -> None:
         try:
-            figures = self._measure(*key)
+            figures = self._measure(context, *key[1:])
         except Exception as error:
             logger.warning("could not count the modes' rates: %s", error)
             counting.set_exception(error)
@@ -73,9 +76,8 @@ class FigureCache:
             keep_latest(self._kept, key, figures, FILTERS_KEPT)
         counting.set_result(None)
 
-    def _measure(self, seconds: float, service: str | None, release: str | None) -> Figures:
-        context, began = self._context, time.monotonic()
-        now = context.clock()
+    def _measure(self, context: Context, seconds: float, service: str | None, release: str | None) -> Figures:
+        began, now = time.monotonic(), context.clock()
         rates = measure(context.store, Scope(now - seconds, None, service, release, active=True), context.detection)
         with context.store.read() as connection:
             releases = summaries.releases(connection, now - seconds, RELEASES)

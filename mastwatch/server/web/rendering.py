@@ -96,8 +96,11 @@ _templates.globals.update(MODES=MODES, STATIC_VERSION=_STATIC_VERSION, drawing=g
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     # Links are relative, so that the pages work under any prefix that a proxy adds.
     root = "../" * (request.scope["path"].count("/") - 1) or "./"
-    now = request.app.state.context.clock()
-    return HTMLResponse(_templates.get_template(template).render(root=root, now=now, **values), status, _HEADERS)
+    context = request.app.state.context
+    # Nobody has been identified on the web page that asks for a token. `caller` is a reserved name in Jinja.
+    visitor = getattr(request.state, "caller", None)
+    shared = {"root": root, "now": context.clock(), "visitor": visitor, "sign_out": context.settings.sso.sign_out_url}
+    return HTMLResponse(_templates.get_template(template).render(**shared, **values), status, _HEADERS)
 
 
 def static_file(name: str, version: str) -> Response:

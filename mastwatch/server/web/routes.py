@@ -64,6 +64,8 @@ class RunFilter(RunPaging):
     # `name` is in older bookmarks.
     name: Text = ""
     q: Text = ""
+    user: Text = ""
+    tag: Text = ""
     release: Text = ""
     state: State | Literal["", "looping"] = ""
     period: Period | Literal[""] = ""
@@ -84,9 +86,9 @@ def _seconds(moment: datetime | None) -> float | None:
     return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-async def _figure_cache(request: Request, context: ContextDep) -> FigureCache:
+async def _figure_cache(request: Request) -> FigureCache:
     if not hasattr(request.app.state, "figures"):
-        request.app.state.figures = FigureCache(context)
+        request.app.state.figures = FigureCache()
     cache: FigureCache = request.app.state.figures
     return cache
 
@@ -101,8 +103,8 @@ def issue_list(request: Request, context: ContextDep, chosen: Annotated[IssueFil
                 request,
                 "empty.html",
                 endpoint=context.base_url,
-                needs_token=context.settings.ingest_token is not None,
-                spans=context.metrics.totals("mastwatch_spans_total"),
+                needs_token=context.tokens.requires_credentials("send"),
+                spans=context.visible_totals("mastwatch_spans_total"),
                 undelivered=undelivered,
             )
         found = issues.search(
@@ -167,7 +169,7 @@ def finding_list(
         "findings.html",
         chosen=chosen,
         filters=_in_use(chosen),
-        figures=cache.get(seconds, service, release),
+        figures=cache.get(context, seconds, service, release),
         findings=recent[:FINDINGS],
         runs=records,
         older=recent[FINDINGS - 1].seq if len(recent) > FINDINGS else None,
@@ -183,6 +185,8 @@ def run_list(request: Request, context: ContextDep, chosen: Annotated[RunFilter,
             limit=RUNS + 1,
             before=chosen.cursor,
             text=chosen.q,
+            user=chosen.user or None,
+            tag=chosen.tag or None,
             service=chosen.service.strip() or None,
             release=chosen.release.strip() or None,
             state=None if chosen.state in ("", "looping") else chosen.state,

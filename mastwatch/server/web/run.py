@@ -64,7 +64,7 @@ class RunView:
     more_findings: bool
     timeline: Timeline | None
     expired_events: int
-    stop_reason: str | None
+    stop: stops.Stop | None
     waiting_notes: list[Note]
     overrides: list[Applied]
     silences: list[Silence]
@@ -82,7 +82,7 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
         # However many warnings came later, they must not push out the page.
         pages = findings.search(connection, limit=FINDINGS, run_id=record.id, severity="page") if latest else []
         opening = events.of_run(connection, record.id, limit=OPENING_EVENTS)
-        stop_reason = stops.stop_reasons(connection, [record.id]).get(record.id)
+        stop = stops.of_run(connection, record.id)
         silences = active_silences(connection, now)
         waiting_notes = notes.waiting(connection, [record.id])
         applied = overrides.applied(connection) if pages else []
@@ -109,7 +109,7 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
         more_findings=len(latest) > FINDINGS,
         timeline=_timeline(store, record, found, lead, at, first_kept),
         expired_events=first_kept,
-        stop_reason=stop_reason,
+        stop=stop,
         waiting_notes=waiting_notes,
         overrides=applied,
         silences=[silence for silence in silences if lead and silence.matches(lead.finding)],

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from mastwatch.store.schema import Serial, metadata, partial_index
+from mastwatch.store.schema import SHARED, Serial, metadata, partial_index
 
 deliveries = sa.Table(
     "deliveries",
@@ -44,6 +44,8 @@ overrides = sa.Table(
     sa.Column("finding", sa.Text),
     sa.Column("comment", sa.Text, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
+    sa.Column("scope", sa.JSON, nullable=False, server_default='["*"]'),
+    info={SHARED: True},
 )
 
 silences = sa.Table(
@@ -56,4 +58,6 @@ silences = sa.Table(
     sa.Column("comment", sa.Text, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("expires", sa.Double, nullable=False),
+    sa.Column("scope", sa.JSON, nullable=False, server_default='["*"]'),
+    info={SHARED: True},
 )

@@ -19,20 +19,27 @@ runs = sa.Table(
     sa.Column("last_arrival", sa.Double, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Column("conversation", sa.Text),
+    sa.Column("user_id", sa.Text),
     sa.Index("runs_by_service", "service", "first_arrival", "release"),
-    sa.Index(
-        "runs_by_conversation",
-        "conversation",
-        "first_arrival",
-        sqlite_where=sa.text("conversation IS NOT NULL"),
-        postgresql_where=sa.text("conversation IS NOT NULL"),
-    ),
+    partial_index("runs_by_conversation", ["conversation", "first_arrival"], "conversation IS NOT NULL"),
+    partial_index("runs_by_user", ["user_id", "first_arrival"], "user_id IS NOT NULL"),
     # A live run's last arrival changes with every span, which an index would make dear.
     partial_index("runs_finished", "last_arrival", "owner IS NULL"),
-    sa.Index("runs_by_arrival", "first_arrival", "id"),
+    # With the service in the index, a team's latest runs are found without reading the other teams' rows.
+    sa.Index("runs_by_arrival", "first_arrival", "id", "service"),
     sa.Index("runs_by_name", "name"),
     partial_index("runs_live", "owner", "owner IS NOT NULL"),
     partial_index("runs_looping", "looping_since", "looping_since IS NOT NULL"),
+)
+
+run_tags = sa.Table(
+    "run_tags",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("tag", sa.Text, primary_key=True),
+    # A copy of the run's, so that the index gives a tag's latest runs in order.
+    sa.Column("first_arrival", sa.Double, nullable=False),
+    sa.Index("run_tags_by_tag", "tag", "first_arrival", "run_id"),
 )
 
 # What a search looks through. Its trigram index differs by database, and only the migration knows it.

@@ -10,6 +10,8 @@ stops = sa.Table(
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
+    # Who asked. It is null for a stop from before that was recorded, and on a service without credentials.
+    sa.Column("actor", sa.Text),
 )
 
 notes = sa.Table(

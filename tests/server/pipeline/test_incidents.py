@@ -28,7 +28,7 @@ def firing(rig):
 
 def delete(rig, run_id):
     with rig.store.write() as connection:
-        deletions.delete_run(connection, run_id, rig.now)
+        deletions.delete_runs(connection, [run_id], rig.now)
 
 
 def silence(rig, name, **matchers):

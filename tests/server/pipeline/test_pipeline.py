@@ -141,7 +141,7 @@ def test_a_deleted_run_resolves_and_stays_deleted(rig):
     run = Script("a")
     rig.send(run.stuck())
     with rig.store.write() as connection:
-        deletions.delete_run(connection, run.id, rig.now)
+        deletions.delete_runs(connection, [run.id], rig.now)
     rig.send(run.stuck(2))
     rig.send(run.stuck(2), after=2)
     rig.crash()

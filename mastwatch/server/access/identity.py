@@ -1,0 +1,151 @@
+"""Recognise a token, or a person whom an authenticating proxy has signed in."""
+
+from __future__ import annotations
+
+import base64
+import ipaddress
+import math
+import threading
+import time
+from collections.abc import Set
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+
+from mastwatch.config import ConfigError, Settings
+from mastwatch.config.access import SsoConfig
+from mastwatch.config.hosts import is_loopback
+from mastwatch.config.scope import EVERYTHING, ServiceScope
+from mastwatch.server.access.caller import Caller, Grant, Permission
+from mastwatch.store import Store, StoreError, tokens
+from mastwatch.store.audit import Actor
+
+REFRESH_SECONDS = 1
+# A token that we do not know may have been created just now, but wrong ones must not keep the store busy.
+UNKNOWN_REFRESH_SECONDS = 0.05
+MAX_USER_CHARS = 200
+
+_CONFIGURED_TOKENS = {
+    "ingest_token": Grant.of("ingest"),
+    "api_token": Grant.of("admin"),
+    "metrics_token": Grant("scraper", frozenset({"scrape"}), EVERYTHING),
+}
+
+
+def secret_in(authorization: str) -> bytes:
+    """Return a bearer token, or the password of Basic authentication, which is what a browser can send."""
+    scheme, _, credential = authorization.partition(" ")
+    offered = credential.strip().encode("latin-1", "replace")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(offered).partition(b":")[2]
+    return offered if scheme.lower() == "bearer" else b""
+
+
+class TokenRegistry:
+    """The configured tokens and a copy of the stored ones, so that a known token costs no query.
+
+    While the store is unavailable the last copy is used, and a cluster's receivers go on accepting spans.
+    Tokens are looked up by their hashes, so the time that a lookup takes says nothing about a secret.
+    """
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._configured = {
+            tokens.digest_of(secret.get_secret_value().encode()): Caller(Actor(name, "token"), (grant,))
+            for name, grant in _CONFIGURED_TOKENS.items()
+            if (secret := getattr(settings, name))
+        }
+        self._stored: dict[str, tuple[tokens.Token, Caller]] = {}
+        self.stored_roles: set[str] = set()
+        self._refreshed = -math.inf
+        self._refreshing = threading.RLock()
+
+    def refresh(self) -> None:
+        with self._refreshing:
+            try:
+                with self._store.read() as connection:
+                    stored = tokens.every(connection)
+            finally:
+                self._refreshed = time.monotonic()
+            self._stored = {token.digest: (token, _caller_of(token)) for token in stored}
+            self.stored_roles = {token.role for token in stored}
+
+    def known(self, secret: bytes, now: float) -> Caller | None:
+        """Return whose token this is. This never blocks."""
+        digest = tokens.digest_of(secret)
+        if stored := self._stored.get(digest):
+            token, caller = stored
+            return caller if token.is_valid(now) else None
+        return self._configured.get(digest)
+
+    def may_be_new(self, secret: bytes) -> bool:
+        return secret.startswith(tokens.PREFIX.encode()) and tokens.digest_of(secret) not in self._stored
+
+    def look_for_new(self) -> None:
+        """Read the store again, unless that was done a moment ago. This blocks."""
+        asked = time.monotonic()
+        if self._refreshing.acquire(timeout=REFRESH_SECONDS):
+            with suppress(StoreError):
+                try:
+                    if self._refreshed < asked:
+                        time.sleep(max(0.0, self._refreshed + UNKNOWN_REFRESH_SECONDS - time.monotonic()))
+                        self.refresh()
+                finally:
+                    self._refreshing.release()
+
+    def requires_credentials(self, permission: Permission) -> bool:
+        """Sending and reading are each open to all, on loopback, until someone has been given the right to do it."""
+        settings = self._settings
+        return _is_exposed(settings) or _has_credentials(settings, self.stored_roles, sending=permission == "send")
+
+
+def check_exposure(settings: Settings, stored_roles: Set[str] = frozenset()) -> None:
+    """Refuse to start a service that other machines can reach, if its senders or its readers have no credentials."""
+    sides = {"ingest_token": True, "api_token": False}
+    unset = [name for name, sending in sides.items() if not _has_credentials(settings, stored_roles, sending=sending)]
+    if unset and _is_exposed(settings):
+        raise ConfigError(
+            f"host {settings.host} is reachable from other machines: set {' and '.join(unset)}, "
+            "or pass --allow-unauthenticated. Tokens from `mastwatch token create` will do as well."
+        )
+
+
+def _is_exposed(settings: Settings) -> bool:
+    return not is_loopback(settings.host) and not settings.allow_unauthenticated
+
+
+def _has_credentials(settings: Settings, stored_roles: Set[str], *, sending: bool) -> bool:
+    if sending:
+        return bool(settings.ingest_token or "ingest" in stored_roles)
+    return bool(settings.api_token or settings.sso.proxies or stored_roles - {"ingest"})
+
+
+def _caller_of(token: tokens.Token) -> Caller:
+    return Caller(Actor(token.name, "token"), (Grant.of(token.role, ServiceScope.of(token.scope)),))
+
+
+def signed_in(config: SsoConfig, peer: str, headers: Headers) -> Caller | None:
+    """Return the person whom the proxy names. `peer` must be the connection's own address, never a forwarded one."""
+    names = [_text(value) for value in headers.getlist(config.user_header)]
+    # With two names, the proxy has added its own to the one that the client sent, and we cannot tell which is true.
+    if len(names) != 1 or not names[0] or not _is_proxy(config, peer):
+        return None
+    listed = config.groups_separator.join(map(_text, headers.getlist(config.groups_header)))
+    groups = {"*", *(group.strip() for group in listed.split(config.groups_separator))}
+    grants = (Grant.of(group.role, ServiceScope.of(group.services)) for group in config.groups if group.name in groups)
+    return Caller(Actor(names[0][:MAX_USER_CHARS], "sso"), tuple(grants))
+
+
+def _text(header_value: str) -> str:
+    """Proxies write UTF-8, and Starlette has read it as Latin-1."""
+    return header_value.encode("latin-1").decode(errors="replace").strip()
+
+
+def _is_proxy(config: SsoConfig, peer: str) -> bool:
+    try:
+        address = ipaddress.ip_address(peer)
+    except ValueError:
+        return False
+    return any(address in network for network in config.proxies)

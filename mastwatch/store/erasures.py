@@ -1,0 +1,69 @@
+"""Erase every run of a user or of a conversation."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+import sqlalchemy as sa
+
+from mastwatch.config.scope import ServiceScope
+from mastwatch.engine.record import RunRecord
+from mastwatch.store import deletions
+from mastwatch.store.database import Store
+from mastwatch.store.schema import erasures, runs
+
+Kind = Literal["user", "conversation"]
+
+# Each transaction is this small so that ingest never waits long behind it.
+RUNS_PER_STEP = 50
+DIGEST_CHARS = 16
+
+_COLUMNS = {"user": runs.c.user_id, "conversation": runs.c.conversation}
+
+
+def digest_of(name: str) -> str:
+    """Stands for an erased id wherever the erasure is recorded. Whoever has the id can find its record."""
+    return hashlib.sha256(name.encode()).hexdigest()[:DIGEST_CHARS]
+
+
+def remember(connection: sa.Connection, kind: Kind, name: str, scope: ServiceScope, now: float) -> None:
+    """Have the pipelines erase the matching runs whose spans have been acknowledged but not yet analysed."""
+    row = {"kind": kind, "digest": digest_of(name), "scope": list(scope.patterns), "created": now}
+    connection.execute(erasures.insert().values(row))
+
+
+def delete_stored(store: Store, kind: Kind, name: str, now: float) -> int:
+    """Delete the matching runs that have begun by now, and return how many there were."""
+    matching = sa.select(runs.c.id).where(_COLUMNS[kind] == name, runs.c.first_arrival <= now).limit(RUNS_PER_STEP)
+    deleted = 0
+    while True:
+        with store.write() as connection:
+            run_ids = connection.scalars(matching).all()
+            deletions.delete_runs(connection, run_ids, now)
+        deleted += len(run_ids)
+        if len(run_ids) < RUNS_PER_STEP:
+            return deleted
+
+
+class RecentErasures:
+    """What a pipeline checks its runs against. They are kept for `runs.forget_seconds`."""
+
+    def __init__(self, connection: sa.Connection | None = None) -> None:
+        self._erased: dict[tuple[str, str], list[tuple[ServiceScope, float]]] = defaultdict(list)
+        for row in connection.execute(erasures.select()) if connection else ():
+            self._erased[row.kind, row.digest].append((ServiceScope.of(row.scope), row.created))
+
+    def among(self, records: Iterable[RunRecord]) -> list[str]:
+        """Return the ids of the runs that had begun when their user or conversation was erased."""
+        return [record.id for record in records if self._covers(record)] if self._erased else []
+
+    def _covers(self, record: RunRecord) -> bool:
+        return any(
+            record.first_arrival <= erased_at and scope.covers(record.service)
+            for kind, name in (("user", record.user), ("conversation", record.conversation))
+            if name
+            for scope, erased_at in self._erased.get((kind, digest_of(name)), ())
+        )
