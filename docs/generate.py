@@ -167,6 +167,8 @@ def _metrics() -> Iterator[str]:
         for subject in re.findall(r"^class ([A-Z]\w*)Metrics\b", source.read_text(encoding="utf-8"), re.MULTILINE):
             module = importlib.import_module(".".join(source.relative_to(ROOT).with_suffix("").parts))
             kind = getattr(module, f"{subject}Metrics")
+            if "metrics" not in inspect.signature(kind).parameters:
+                continue
             # Nothing is counted here, so a stand-in will do for any other argument.
             kind(**{name: MagicMock() for name in inspect.signature(kind).parameters} | {"metrics": metrics})
             yield f"## {subject}"

@@ -11,6 +11,9 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "page")
 
 Muted = Literal["shadow", "silence", "ended"]
 
+SECOND_OPINION = "second_opinion"
+"""The detector's name on a loop that a model found by reading the run."""
+
 
 class Evidence(msgspec.Struct, frozen=True, gc=False):
     event: int

@@ -18,6 +18,7 @@ def build() -> dict[str, Any]:
         "Ingest": _ingest(),
         "Analysis": _analysis(),
         "Pages": _pages(),
+        "Second opinion": _second_opinion(),
         "Judge": _judge(),
         "Cluster": _cluster(),
         "Processes": _processes(),
@@ -98,6 +99,23 @@ def _pages() -> list[Panel]:
         _counter("Deliveries", "A partial one missed a replica of Alertmanager.", "deliveries", "target", "outcome"),
         graph("Waiting for delivery", "Empty while no target is set.", {"{{target}}": _waiting()}, span=8),
         _counter("Findings by detector", "A noisy detector shows here.", "detector_findings", "detector", "severity"),
+    ]
+
+
+def _second_opinion() -> list[Panel]:
+    off = "Empty while the second opinion is off."
+    spent = {
+        "second opinion": f"sum(increase(mastwatch_second_opinion_spend_dollars_total{JOB}[1h]))",
+        "watched agents": f"sum(increase(mastwatch_dollars_total{JOB}[1h]))",
+    }
+    missing = {
+        "failed: {{cause}}": _rate("second_opinion_failures_total", "cause"),
+        "skipped: {{reason}}": _rate("second_opinion_skips_total", "reason"),
+    }
+    return [
+        _counter("Verdicts", off, "second_opinion_checks", "verdict"),
+        graph("Checks with no answer", f"The rules then decide alone. {off}", missing, "cps", 8),
+        graph("Spent in the hour before", off, spent, DOLLARS, 8),
     ]
 
 

@@ -16,6 +16,7 @@ from mastwatch.cli._shared import fail, printable
 from mastwatch.config import Settings
 from mastwatch.detectors.suite import detector_names
 from mastwatch.engine import Engine
+from mastwatch.engine.fleet.core import Consult
 from mastwatch.engine.fleet.recorded import Recorded
 from mastwatch.events import Event
 from mastwatch.findings import Finding
@@ -49,17 +50,22 @@ def check_detectors_or_exit(settings: Settings) -> None:
         fail(str(error))
 
 
-def replay(paths: list[Path], settings: Settings, on_event: Callable[[Event], None] | None = None) -> Replay:
+def replay(
+    paths: list[Path],
+    settings: Settings,
+    on_event: Callable[[Event], None] | None = None,
+    consult: Consult | None = None,
+) -> Replay:
     """Read, clean and analyse these files. Exits if a path is missing or nothing can be read.
 
-    `on_event` sees each event that the engine does, in the same order.
+    `on_event` sees each event that the engine does, before the engine does. `consult` gives second opinions.
     """
     check_detectors_or_exit(settings)
     try:
         files = list_files(paths)
     except InputError as error:
         fail(str(error))
-    recorded = Recorded(settings.detection)
+    recorded = Recorded(settings.detection, consult)
     done = Replay(recorded.engine)
     redactor = Redactor(settings.privacy.redact, settings.limits.text_chars)
     with _progress(files) as (opener, track):
@@ -68,7 +74,7 @@ def replay(paths: list[Path], settings: Settings, on_event: Callable[[Event], No
                 on_event(event)
             done.events += 1
             done.without_content += _lacks_content(event)
-            done.findings += done.engine.feed(event)
+            done.findings += recorded.feed(event)
     done.findings += recorded.finish()
     for warning in (finding for finding in done.findings if finding.severity == "warning"):
         present = done.engine.runs[warning.run_id].record.incident_of(warning)

@@ -12,6 +12,12 @@ from mastwatch.config import ConfigError, Settings, load_settings
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML config file.")]
 DataDirOption = Annotated[Path | None, typer.Option("--data-dir", help="The folder that holds the store.")]
+SecondOpinionOption = Annotated[
+    bool,
+    typer.Option(
+        "--second-opinion", help="Also ask a model whether long or suspicious runs are stuck. This costs money."
+    ),
+]
 
 # Control characters drive a terminal, and direction overrides reorder what it shows.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

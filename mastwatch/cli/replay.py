@@ -6,13 +6,15 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import ExitStack
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from mastwatch.cli._shared import ConfigOption, DataDirOption, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, settings_or_exit
 from mastwatch.cli._stored import (
     ReleaseOption,
     ServiceOption,
@@ -43,6 +45,7 @@ def command(
     output: Annotated[
         Format, typer.Option("--format", help="JSON is a line for each run that paged or would page.")
     ] = Format.TABLE,
+    second_opinion: SecondOpinionOption = False,
     data_dir: DataDirOption = None,
 ) -> None:
     """Replay stored runs under a changed config, and show how the pages would differ. Changes nothing."""
@@ -57,8 +60,15 @@ def command(
     scope = Scope(*period_or_exit(since, until, time.time()), service, release)
     settings = settings_or_exit(config, data_dir=data_dir)
     check_detectors_or_exit(settings)
-    with store_or_exit(settings) as store:
-        replayed: Iterable[Replayed] = replay_runs(store, scope, AppliedOverrides(store).over(settings.detection))
+    with store_or_exit(settings) as store, ExitStack() as stack:
+        consult = None
+        if second_opinion:
+            from mastwatch.cli._second_opinion import consultation
+            from mastwatch.judge.opinion.stored import read_excerpts
+
+            consult = stack.enter_context(consultation(settings, partial(read_excerpts, store)))
+        detection = AppliedOverrides(store).over(settings.detection)
+        replayed: Iterable[Replayed] = replay_runs(store, scope, detection, consult)
         console = Console(stderr=True)
         if output is Format.JSON:
             _print_json(replayed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,8 @@ import msgspec
 import typer
 
 from mastwatch.cli._replay import Replay, replay
-from mastwatch.cli._shared import ConfigOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, SecondOpinionOption, fail, settings_or_exit
+from mastwatch.config import Settings
 from mastwatch.findings import SEVERITIES
 
 # JSON allows these as they are, but they drive a terminal, reorder what it shows, or end a line for some readers.
@@ -34,7 +36,10 @@ def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, folders, or - for standard input.")],
     output: Annotated[Format, typer.Option("--format", help="JSON is one finding a line.")] = Format.TABLE,
     judge: Annotated[bool, typer.Option("--judge", help="Also ask the model judge. This costs money.")] = False,
-    estimate: Annotated[bool, typer.Option("--estimate", help="With --judge, only show what it would cost.")] = False,
+    second_opinion: SecondOpinionOption = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="With --judge or --second-opinion, only show what it would cost.")
+    ] = False,
     fail_on: Annotated[
         Threshold | None,
         typer.Option("--fail-on", help="Exit 1 on a finding of this severity or worse, and 2 on unreadable input."),
@@ -42,22 +47,16 @@ def command(
     config: ConfigOption = None,
 ) -> None:
     """Replay recorded runs and show what would have paged."""
-    if estimate and not judge:
-        fail("--estimate needs --judge")
+    if estimate and not (judge or second_opinion):
+        fail("--estimate needs --judge or --second-opinion")
     settings = settings_or_exit(config)
-    complete = True
-    if judge:
-        from mastwatch.cli._judging import FileJudge
-
-        file_judge = FileJudge(settings)
-        done = replay(files, settings, file_judge.add)
-        if estimate:
-            file_judge.print_estimate(done.findings, as_json=output is Format.JSON)
-            return
-        done.findings += file_judge.run(done.findings)
-        complete = file_judge.complete
+    if estimate:
+        _print_estimates(files, settings, judge=judge, second_opinion=second_opinion, as_json=output is Format.JSON)
+        return
+    if judge or second_opinion:
+        done, complete = _replay_with_a_model(files, settings, judge=judge, second_opinion=second_opinion)
     else:
-        done = replay(files, settings)
+        done, complete = replay(files, settings), True
     _print(done, output)
     if fail_on is None:
         return
@@ -67,6 +66,46 @@ def command(
         fail("some of the input could not be read, so it cannot count as clean")
     if not complete:
         fail("some runs could not be judged, so they cannot count as clean")
+
+
+def _replay_with_a_model(
+    files: list[Path], settings: Settings, *, judge: bool, second_opinion: bool
+) -> tuple[Replay, bool]:
+    """Return the replay, and whether every question was answered."""
+    from mastwatch.cli._judging import FileJudge
+
+    file_judge, complete = FileJudge(settings), True
+    if second_opinion:
+        from mastwatch.cli._second_opinion import consultation
+        from mastwatch.judge.opinion.view import excerpts_for
+
+        with consultation(settings, partial(excerpts_for, runs=file_judge.runs)) as consult:
+            done = replay(files, settings, file_judge.add, consult)
+        complete = consult.complete
+    else:
+        done = replay(files, settings, file_judge.add)
+    if judge:
+        done.findings += file_judge.run(done.findings)
+    return done, complete and file_judge.complete
+
+
+def _print_estimates(
+    files: list[Path], settings: Settings, *, judge: bool, second_opinion: bool, as_json: bool
+) -> None:
+    from mastwatch.cli._judging import FileJudge
+
+    file_judge = FileJudge(settings)
+    if second_opinion:
+        from mastwatch.cli._second_opinion import CostEstimate
+        from mastwatch.judge.opinion.view import excerpts_for
+
+        opinions = CostEstimate(settings.judge, partial(excerpts_for, runs=file_judge.runs))
+        done = replay(files, settings, file_judge.add, opinions)
+        opinions.print(as_json=as_json)
+    else:
+        done = replay(files, settings, file_judge.add)
+    if judge:
+        file_judge.print_estimate(done.findings, as_json=as_json)
 
 
 def _print(done: Replay, output: Format) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mastwatch.cli._shared import ConfigOption, DataDirOption, fail
+from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, fail
 from mastwatch.config import ConfigError, load_settings
 
 # Modules and live runs are many and long-lived: looking through them often would only burn CPU.
@@ -25,6 +25,7 @@ def command(
     webhook: Annotated[str | None, typer.Option(help="Send pages to this URL, as Alertmanager would.")] = None,
     alertmanager: Annotated[str | None, typer.Option(help="Send pages to the Alertmanager at this URL.")] = None,
     slack_webhook: Annotated[str | None, typer.Option(help="Send pages to this Slack incoming webhook.")] = None,
+    second_opinion: SecondOpinionOption = False,
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without tokens.")
     ] = False,
@@ -47,6 +48,7 @@ def command(
         webhook=webhook,
         alertmanager=alertmanager,
         slack_webhook=slack_webhook,
+        second_opinion=second_opinion or None,
         allow_unauthenticated=allow_unauthenticated or None,
     )
     try:

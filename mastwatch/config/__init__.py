@@ -90,6 +90,8 @@ class Settings(BaseSettings):
     """The deadline for draining on SIGTERM."""
     self_check_seconds: NonNegativeFloat = 60
     """How often the service sends itself a loop, to prove that one would page. 0 switches it off."""
+    second_opinion: bool = False
+    """Have `serve` ask a model whether long or suspicious runs are stuck, with the back end and budget in `[judge]`."""
 
     webhook: SecretUrl | None = None
     """Pages go to this URL, as Alertmanager's webhook would send them."""

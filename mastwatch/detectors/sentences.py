@@ -12,7 +12,11 @@ from mastwatch.findings import Signal
 
 _NAMES_SHOWN = 4
 
+NO_PROGRESS = "no_progress"
+"""The pattern of a loop that the second opinion found, in which every step counts as a repeat."""
+
 LOOPS = {
+    NO_PROGRESS: "{who} took {count} steps without progress",
     "repeated_call": "{who} called {tool} {count} times with the same result",
     "repeated_failure": "{who} called {tool} {count} times with the same error",
     "reworded_call": "{who} called {tool} {count} times with varied arguments and no new result",
@@ -74,6 +78,7 @@ class Loop(Protocol):
     agents: list[str]
     tool: str | None
     since: float | None
+    reasoning: str | None
 
     @property
     def first_event(self) -> int | None: ...
@@ -84,17 +89,25 @@ def worded(detector: str, mode: str | None, pattern: str, facts: dict[str, Any])
     fields = {name: value for name, value in facts.items() if name in Signal.__struct_fields__}
     signal = Signal(detector=detector, mode=mode, pattern=pattern, summary="", fix=_FIXES.get(pattern, ""), **fields)
     if pattern in LOOPS:
-        seconds = facts["seconds"]
-        signal.summary = loop(signal, seconds, signal.tokens_wasted)
-        signal.tokens_per_minute = per_minute(signal.tokens_wasted, seconds)
-        if signal.dollars_wasted is not None and seconds is not None and seconds >= 1:
-            signal.dollars_per_hour = signal.dollars_wasted * 3600 / seconds
+        describe_loop(signal, facts["seconds"])
     else:
         agents, count = listed(signal.agents), signal.count
         running = f", {count:,} times running" if count > 1 else ""
         common = {"who": who(agents), "whom": agents or "an agent", "times": times(count), "running": running}
         signal.summary = _OTHERS[pattern].format_map(common | facts)
     return signal
+
+
+def describe_loop(signal: Signal, seconds: float | None) -> None:
+    """Fill in the summary and the rates of a loop that has lasted this long."""
+    signal.summary = loop(signal, seconds, signal.tokens_wasted)
+    signal.tokens_per_minute = per_minute(signal.tokens_wasted, seconds)
+    if signal.dollars_wasted is not None and seconds is not None and seconds >= 1:
+        signal.dollars_per_hour = signal.dollars_wasted * 3600 / seconds
+
+
+def with_reason(summary: str, reasoning: str | None) -> str:
+    return f"{summary} Second opinion: {reasoning}" if reasoning else summary
 
 
 def loop(facts: Loop, seconds: float | None, tokens: int) -> str:
@@ -112,11 +125,13 @@ def loop(facts: Loop, seconds: float | None, tokens: int) -> str:
         sentence += f" since event {facts.first_event}"
     if seconds is not None and seconds >= 1:
         sentence += f" ({wording.duration(seconds)})"
-    return f"{sentence}, wasting {tokens:,} tokens." if tokens else f"{sentence}."
+    return with_reason(f"{sentence}, wasting {tokens:,} tokens." if tokens else f"{sentence}.", facts.reasoning)
 
 
 def is_counted(facts: Loop, event: Event) -> bool:
     """Whether this fruitless step is one of those that the loop's sentence counts."""
+    if facts.pattern == NO_PROGRESS:
+        return True
     if facts.pattern == "cut_off":
         return event.kind == "model"
     if facts.pattern == "handoff_ping_pong":

@@ -32,7 +32,7 @@ from mastwatch.detectors.step import Rule, ScoredStep
 from mastwatch.detectors.stepper import Stepper
 from mastwatch.detectors.stutter import Stutter
 from mastwatch.events import Event, Kind
-from mastwatch.findings import Signal
+from mastwatch.findings import SECOND_OPINION, Signal
 from mastwatch.progress.fingerprint import Sketches
 
 Failed = Callable[[str, Exception], None]
@@ -62,8 +62,8 @@ class _Rules(msgspec.Struct, array_like=True, gc=False):
 
 _RULES: list[type[Rule]] = [field.type for field in msgspec.structs.fields(_Rules)]
 _BY_KIND = {kind: [at for at, rule in enumerate(_RULES) if kind in rule.kinds] for kind in get_args(Kind)}
-# `Loop` signs talk as `dialogue`. The last three look beyond a run's own steps, and are the engine's.
-_NAMES = [*(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", "baseline"]
+# `Loop` signs talk as `dialogue`. The last four look beyond a run's own steps, and are the engine's.
+_NAMES = [*(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", "baseline", SECOND_OPINION]
 _STEPS = ("tool", "message", "handoff")
 _WARNINGS_KEPT = 24
 WARNINGS_COUNTED = 8

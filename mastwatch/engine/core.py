@@ -19,6 +19,8 @@ from mastwatch.engine import prices
 from mastwatch.engine.changes import ChangeLog, Changes
 from mastwatch.engine.fleet import budgets
 from mastwatch.engine.incidents.tracker import IncidentTracker
+from mastwatch.engine.opinions import runs as opinions
+from mastwatch.engine.opinions.messages import Effect, Opinion, Request
 from mastwatch.engine.record import MAX_AGENTS, RunRecord
 from mastwatch.events import Event, run_id, stable_id
 from mastwatch.findings import Finding, Signal
@@ -59,10 +61,11 @@ class Engine:
         track_changes: bool = False,
         price_calls: bool = True,
         notebook: Notebook | None = None,
+        second_opinion: bool = False,
     ) -> None:
         """Without `price_calls`, only a budget makes the engine load the prices.
 
-        Without a `notebook`, each run is taken by itself.
+        Without a `notebook`, each run is taken by itself. With `second_opinion`, the caller must `take_requests`.
         """
         self.config = config
         self._notebook = notebook
@@ -71,6 +74,8 @@ class Engine:
         self._log = ChangeLog(tracked=track_changes)
         self.incidents = IncidentTracker(self._log, silenced)
         self._broken_detectors: set[str] = set()
+        self._second_opinion = second_opinion
+        self.requests: list[Request] = []
 
     def feed(self, event: Event, now: float | None = None) -> list[Finding]:
         """Take the run's next event, which arrived at `now`, or else at its own time."""
@@ -114,6 +119,8 @@ class Engine:
         self._watch_open_calls(record, suite)
         if record.loops:
             self.incidents.settle(record, now)
+        if self._second_opinion and opinions.count(record, event):
+            self._request_opinion(record, suspicious=record.open_incident(LOOP) is not None)
         if event.quiet_for and record.call_deadline is not None:
             findings += self.check_open_calls(run, record.last_arrival + event.quiet_for)
         return findings
@@ -139,6 +146,27 @@ class Engine:
         raised = self._raise(run.record, [finding], now, reported=True)
         self._changed(run.record, now)
         return finding if raised else None
+
+    def take_requests(self) -> list[Request]:
+        """Return the requests for a second opinion that have been made since the last call."""
+        requests, self.requests = self.requests, []
+        return requests
+
+    def take_opinion(self, opinion: Opinion, now: float) -> tuple[Effect, list[Finding]]:
+        """Act on the answer to a request, and return its effect and any new finding."""
+        if (run := self.runs.get(opinion.request.run_id)) is None:
+            return "none", []
+        record = run.record
+        self._changed(record, now)
+        if opinion.request.runs:
+            if self._notebook:
+                self._notebook.add_opinion(record, opinion, now)
+            return "none", []
+        effect, signal = opinions.weigh(record, opinion, self.config)
+        finding = self.report(record.id, signal, now) if signal else None
+        # A fast run may already have taken the steps after which the answer is to be confirmed.
+        self._request_opinion(record, suspicious=False)
+        return effect, [finding] if finding else []
 
     def forget(self, key: str) -> None:
         """Let go of a run. This resolves no alert: `IncidentTracker.set_detached` does that for a deleted run."""
@@ -249,6 +277,10 @@ class Engine:
                 self._changes.new_agents.append((record, agent))
             else:
                 self._changes.agents_dropped += 1
+
+    def _request_opinion(self, record: RunRecord, *, suspicious: bool) -> None:
+        if request := opinions.request_if_due(record, self.config, suspicious=suspicious):
+            self.requests.append(request)
 
     def _spend(self, record: RunRecord, dollars: float, now: float) -> list[Finding]:
         own = budgets.budgets_of(rules_for(self.config, record.service, "", None), record.service)

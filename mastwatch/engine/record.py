@@ -11,6 +11,7 @@ from mastwatch.config.trace_url import PLACEHOLDER
 from mastwatch.detectors.recovery import LOOP
 from mastwatch.detectors.suite import WARNINGS_COUNTED
 from mastwatch.engine.incidents.incident import Incident
+from mastwatch.engine.opinions.schedule import Schedule
 from mastwatch.events import MAX_TAGS, Event
 from mastwatch.findings import Finding, Signal
 
@@ -96,6 +97,8 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     recounted: list[Incident] = []
     """The latest warnings that count something other than a loop, such as a write that is repeated."""
 
+    opinions: Schedule | None = None
+    """Where the run stands with the second opinion, if that is on."""
     limits_passed: list[str] = []
     """The budgets and baselines that the run has had a finding for."""
     digested: bool = False

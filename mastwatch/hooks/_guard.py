@@ -21,6 +21,8 @@ from mastwatch.detectors.sentences import LOOPS
 from mastwatch.detectors.suite import detector_names
 from mastwatch.engine import Engine, prices
 from mastwatch.engine.incidents.incident import is_cap
+from mastwatch.engine.opinions.messages import ConfirmedLoop
+from mastwatch.engine.opinions.runs import is_overridden
 from mastwatch.engine.record import RunRecord
 from mastwatch.engine.silences import Silence
 from mastwatch.events import Event
@@ -62,6 +64,8 @@ class Guard:
         self.redactor, self.callback, self.nudge = redactor, callback, nudge
         self.on_finding: Callable[[Finding], None] | None = None
         self._silences: list[Silence] = []
+        self.confirmed_loops: Mapping[str, ConfirmedLoop] = {}
+        """By run id, the loops that the service's second opinion has found."""
         self.reset()
 
     def reset(self) -> None:
@@ -77,6 +81,9 @@ class Guard:
             self.config = self._own_config.model_copy(update={"overrides": combined})
         self._silences = msgspec.convert(silences, list[Silence])
 
+    def follow_loops(self, loops: Mapping[str, Mapping[str, Any]]) -> None:
+        self.confirmed_loops = msgspec.convert(loops, dict[str, ConfirmedLoop])
+
     def is_silenced(self, finding: Finding) -> bool:
         """A silence keeps the guard from acting on a loop. It never lifts a budget or a ceiling."""
         if is_cap(finding):
@@ -90,14 +97,14 @@ class Guard:
         agent = finding.agents[0] if finding.agents else ""
         return finding.severity != "page" and rules_for(self.config, finding.service, agent, finding.tool).shadow
 
-    def for_run(self) -> RunGuard:
-        return RunGuard(self)
+    def for_run(self, run_id: str) -> RunGuard:
+        return RunGuard(self, run_id)
 
 
 class RunGuard:
     """Watches one run, with an engine of its own that is freed with it."""
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, run_id: str) -> None:
         self.findings: list[Finding] = []
         self.stop: Finding | None = None
         """The finding that the run must stop for."""
@@ -105,6 +112,9 @@ class RunGuard:
         self._engine = Engine(guard.config, silenced=guard.is_silenced, price_calls=False)
         self._silenced_pages: list[Finding] = []
         self._nudging: _Nudging | None = None
+        self._run_id = run_id
+        self._confirmed: ConfirmedLoop | None = None
+        """The service's latest confirmation that the guard has acted on."""
 
     def inspect(self, event: Event) -> None:
         guard = self._guard
@@ -112,14 +122,17 @@ class RunGuard:
         with guard.lock:
             self._engine.config = guard.config
             findings = self._engine.feed(event)
-            if not (findings or self._nudging or self._silenced_pages):
+            confirmed = guard.confirmed_loops.get(self._run_id)
+            if not (findings or self._nudging or self._silenced_pages or confirmed):
                 return
             for finding in findings:
                 _redact(finding, guard.redactor)
-            self.findings = (self.findings + findings)[-MAX_FINDINGS:]
             record = next(iter(self._engine.runs.values())).record
-            if guard.nudge:
+            if guard.nudge and (record.open_incident(LOOP) or not confirmed):
                 self._steer(record, event, findings)
+            if confirmed:
+                findings += self._take_confirmation(record, event, confirmed)
+            self.findings = (self.findings + findings)[-MAX_FINDINGS:]
             pages = self._pages_to_act_on(record, findings)
         # The user's code runs outside the lock, which all runs share.
         if guard.on_finding:
@@ -149,6 +162,26 @@ class RunGuard:
         pages = [page for page in self._silenced_pages if not record.incident_of(page).recovered] + pages
         self._silenced_pages = [page for page in pages if self._guard.is_silenced(page)]
         return [page for page in pages if not self._guard.is_muted(page)]
+
+    def _take_confirmation(self, record: RunRecord, event: Event, confirmed: ConfirmedLoop) -> list[Finding]:
+        """Treat each new answer of stuck as one more round of a loop. Return its page the first time.
+
+        The guard cannot see this loop, so it cannot tell whether a nudge was heeded. It therefore waits for an answer
+        about steps that came after its last nudge.
+        """
+        guard, page, earlier = self._guard, confirmed.page, self._confirmed
+        if (earlier and confirmed.step <= earlier.step) or confirmed.nudges < record.nudges:
+            return []
+        agent = page.agents[0] if page.agents else ""
+        in_shadow = rules_for(guard.config, page.service, agent, page.tool).shadow
+        if in_shadow or guard.is_muted(page) or is_overridden(page, record, guard.config):
+            return []
+        self._confirmed = confirmed
+        if guard.nudge:
+            self._nudging = self._nudging or _Nudging(page, event)
+            self._nudging.loop = page
+            self._escalate(self._nudging, event, page.count)
+        return [] if earlier and earlier.page.id == page.id else [page]
 
     def _steer(self, record: RunRecord, event: Event, findings: list[Finding]) -> None:
         incident = record.open_incident(LOOP)

@@ -19,6 +19,7 @@ class Steering:
         client = _client.active
         self._name, self._ids, self._parent = name, ids, parent
         self._stops = client.stops if client else None
+        self._settings = client.settings if client else None
         self._key = object()
         self._guard = None
         self._paused = False
@@ -27,10 +28,10 @@ class Steering:
         self.is_stoppable = self._stops is not None
         self.raised: RunStopped | None = None
         with shield:
-            self._guard = client.guard.for_run() if client and client.guard else None
+            self._guard = client.guard.for_run(ids[0]) if client and client.guard else None
             self._listen()
-            if client and client.settings:
-                client.settings.listen(service)
+            if self._settings:
+                self._settings.listen(service)
 
     @property
     def findings(self) -> list[Finding]:
@@ -90,8 +91,12 @@ class Steering:
         self._paused = paused
         if self._stops:
             self._stops.forget(self._key, linger)
+        if self._settings:
+            self._settings.remove_run(self._key)
 
     def _listen(self) -> None:
         self._paused = False
         if self._stops:
             self._stops.listen(self._key, self._ids)
+        if self._settings:
+            self._settings.add_run(self._key, self._ids[0])

@@ -1,4 +1,4 @@
-"""Ask the service what operators want, on threads of our own: stops, notes, overrides and silences."""
+"""Ask the service what operators want, on threads of our own: stops, notes, overrides, silences and loops."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class _Answer(msgspec.Struct):
     notes: dict[str, list[Note]] = {}
     overrides: list[dict[str, Any]] = []
     silences: list[dict[str, Any]] = []
+    second_opinion: bool = False
+    loops: dict[str, dict[str, Any]] = {}
 
 
 class _Poller(ABC):
@@ -126,6 +128,13 @@ class SettingsListener(_Poller):
         super().__init__(connection)
         self._guard = guard
         self._services: set[str] = set()
+        self._runs: Table[object, str] = Table()
+
+    def add_run(self, key: object, run_id: str) -> None:
+        self._runs[key] = run_id
+
+    def remove_run(self, key: object) -> None:
+        self._runs.pop(key)
 
     def listen(self, service: str) -> None:
         if len(self._services) < MAX_SERVICES:
@@ -133,8 +142,23 @@ class SettingsListener(_Poller):
         self.start()
 
     def _work(self) -> None:
+        second_opinion, settings_due = False, 0.0
         while not self._closed.is_set():
             with shield:
-                if answer := self._ask(runs=[], services=list(self._services)):
-                    self._guard.follow_service(answer.overrides, answer.silences)
-            self._closed.wait(SETTINGS_POLL_SECONDS)
+                if time.monotonic() >= settings_due:
+                    settings_due = time.monotonic() + SETTINGS_POLL_SECONDS
+                    if answer := self._ask(runs=[], services=list(self._services)):
+                        self._guard.follow_service(answer.overrides, answer.silences)
+                        second_opinion = answer.second_opinion
+                self._guard.follow_loops(self._ask_for_loops() if second_opinion else {})
+            self._closed.wait(POLL_SECONDS if second_opinion else SETTINGS_POLL_SECONDS)
+
+    def _ask_for_loops(self) -> dict[str, dict[str, Any]]:
+        """While the service is unreachable no loop is confirmed, so no run is stopped on old news."""
+        run_ids = list(set(self._runs.values()))
+        loops: dict[str, dict[str, Any]] = {}
+        for first in range(0, len(run_ids), IDS_PER_REQUEST):
+            if (answer := self._ask(runs=[], guarded=run_ids[first : first + IDS_PER_REQUEST])) is None:
+                break
+            loops |= answer.loops
+        return loops

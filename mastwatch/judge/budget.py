@@ -9,6 +9,7 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from mastwatch.judge.costs import MICROS_PER_DOLLAR
+from mastwatch.metrics.registry import Metrics
 from mastwatch.store.database import Store, StoreError, upsert
 from mastwatch.store.schema import judge_budget as budget
 
@@ -52,3 +53,30 @@ class DailyBudget:
 
     def _today(self) -> int:
         return int(self._clock() // DAY_SECONDS)
+
+
+class BudgetMetrics:
+    def __init__(self, metrics: Metrics) -> None:
+        self.errors = metrics.errors
+        self.remaining = metrics.gauge(
+            "judge_budget_remaining_dollars",
+            "What all nodes together may still spend today, on the judge and the second opinion.",
+        )
+
+
+class ReportedBudget(DailyBudget):
+    """The service's budget, which the judge and the second opinion share, with a gauge of what is left."""
+
+    def __init__(self, store: Store, dollars: float, metrics: Metrics) -> None:
+        super().__init__(store, dollars)
+        self._metrics = BudgetMetrics(metrics)
+        self.last_remaining = dollars
+        self.report()
+
+    def report(self) -> None:
+        """Read what is left, into `last_remaining` and the gauge."""
+        try:
+            self.last_remaining = self.remaining_dollars()
+        except StoreError:
+            self._metrics.errors.labels("store").inc()
+        self._metrics.remaining.set(self.last_remaining)

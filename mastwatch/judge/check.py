@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.judge.answer import JudgeVerdict
 from mastwatch.judge.cause import Cause
 from mastwatch.judge.costs import TokenCounts
@@ -18,6 +19,8 @@ class Check:
     verdicts: list[JudgeVerdict] = field(default_factory=list)
     """If the check failed, only the yeses of the parts that were read before that."""
     cause: Cause | None = None
+    opinion: Opinion | None = None
+    """The answer, if the check was a second opinion."""
     error: CheckError | None = None
     parts: int = 1
     left_out: int = 0

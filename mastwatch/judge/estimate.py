@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.judge.caller import worst_case
 from mastwatch.judge.case import Case
 from mastwatch.judge.costs import TokenCounts, cost
-from mastwatch.judge.question import Questions
+from mastwatch.judge.question import Question, Questions
 from mastwatch.judge.transcript import BYTES_PER_TOKEN, write_transcript
 
 # A guess: fourteen short entries, and about as much again for thinking.
@@ -28,6 +28,17 @@ class Estimate:
     most_micros: int = 0
     """With every answer at full length and every part confirmed, before any retry."""
 
+    def add(self, questions: Sequence[Question], config: JudgeConfig, likely_answer_tokens: int) -> None:
+        self.calls += len(questions)
+        self.most_micros += worst_case(config, questions)
+        for question in questions:
+            usage = TokenCounts(
+                question.prompt_bytes // BYTES_PER_TOKEN, min(likely_answer_tokens, config.answer_tokens)
+            )
+            self.input_tokens += usage.input
+            self.output_tokens += usage.output
+            self.likely_micros += cost(config, config.model, usage)
+
 
 def estimate(cases: Iterable[Case], config: JudgeConfig) -> Estimate:
     total = Estimate()
@@ -36,15 +47,6 @@ def estimate(cases: Iterable[Case], config: JudgeConfig) -> Estimate:
         if not transcript.has_text:
             total.runs_without_text += 1
             continue
-        questions = Questions(case, transcript, config).all()
         total.runs += 1
-        total.calls += len(questions)
-        total.most_micros += worst_case(config, questions)
-        for question in questions:
-            usage = TokenCounts(
-                question.prompt_bytes // BYTES_PER_TOKEN, min(LIKELY_ANSWER_TOKENS, config.answer_tokens)
-            )
-            total.input_tokens += usage.input
-            total.output_tokens += usage.output
-            total.likely_micros += cost(config, config.model, usage)
+        total.add(Questions(case, transcript, config).all(), config, LIKELY_ANSWER_TOKENS)
     return total

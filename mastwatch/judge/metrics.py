@@ -21,11 +21,7 @@ from mastwatch.taxonomy import MODES
 class JudgeMetrics:
     def __init__(self, metrics: Metrics, label_values: int, config: JudgeConfig | None = None) -> None:
         counter = metrics.counter
-        self.errors = metrics.errors
         self.skips = counter("judge_skips", "Checks that were due and not made.", reason=get_args(Skip))
-        self.remaining = metrics.gauge(
-            "judge_budget_remaining_dollars", "What all nodes together may still spend today."
-        )
         self.queued = metrics.gauge("judge_queued_checks", "Checks waiting for their turn.")
         self._checks = counter("judge_checks", "Checks made.", trigger=TRIGGERS, outcome=("ok", *get_args(Failure)))
         self._tokens = counter("judge_tokens", "Tokens that the judge used.", kind=asdict(TokenCounts()))

@@ -1,31 +1,29 @@
-"""Run the judge beside the pipeline, which never waits for it."""
+"""Judge live runs for the 14 failure modes."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from mastwatch.config import Settings
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
-from mastwatch.judge.backends import open_backend
-from mastwatch.judge.backoff import ATTEMPTS, Backoff
-from mastwatch.judge.budget import DailyBudget
+from mastwatch.judge.background import BUDGET_REFRESH_SECONDS, CheckThread, write_with_retries
+from mastwatch.judge.backoff import ATTEMPTS
+from mastwatch.judge.budget import DailyBudget, ReportedBudget
 from mastwatch.judge.case import DETECTOR, Case
 from mastwatch.judge.check import Check, Skip
 from mastwatch.judge.checker import Checker, most_parts
 from mastwatch.judge.conclusions import DRIFT_TURNS, drift_findings, new_findings
-from mastwatch.judge.costs import MICROS_PER_DOLLAR, price_warnings
+from mastwatch.judge.costs import MICROS_PER_DOLLAR
 from mastwatch.judge.examples import examples_for
-from mastwatch.judge.failures import CheckError
 from mastwatch.judge.history import is_within_cap, modes_found, sample_answers
 from mastwatch.judge.metrics import JudgeMetrics
+from mastwatch.judge.opinion.queue import KEPT_FOR_COSTLY
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.judge.schedule import Job, Schedule, is_sampled
 from mastwatch.judge.stored_runs import StoredRuns, is_over
@@ -34,55 +32,34 @@ from mastwatch.store import Store, StoreError
 
 logger = logging.getLogger("mastwatch")
 
-T = TypeVar("T")
-
-# The queue is polled so that the pipeline's thread never has to signal this one.
-POLL_SECONDS = 0.1
-# Other nodes spend from the same budget, and midnight refills it.
-BUDGET_REFRESH_SECONDS = 10
-STORE_RETRY_SECONDS = 1
-# Calls under way get this share of the time to stop; the rest is for closing.
-GRACE_SHARE = 0.5
 # A provider's outage is no fault of the agents, and would send every run to the judge at once.
 _NO_TRIGGER = (DETECTOR, "provider")
 # Failures come in floods, which must not use up the money that the sample needs.
 KEPT_FOR_SAMPLE = 0.5
 
 
-class Judging:
+class Judging(CheckThread[Job]):
     def __init__(
-        self, settings: Settings, store: Store, metrics: Metrics, record_findings: Callable[[Sequence[Finding]], object]
+        self,
+        settings: Settings,
+        store: Store,
+        budget: ReportedBudget,
+        metrics: Metrics,
+        record_findings: Callable[[Sequence[Finding]], object],
     ) -> None:
-        """Raises `ConfigError` if the back end lacks what it needs."""
-        config = self._config = settings.judge
+        config = settings.judge
+        super().__init__("judge", config, budget, metrics)
         self._record_findings = record_findings
-        self._backend = open_backend(config)
         self._store = store
         self._runs = StoredRuns(store)
         self._records = JudgeRecords(store)
-        self._budget = DailyBudget(store, config.daily_dollars)
-        self._checker = Checker(config, self._backend, self._budget)
-        self._backoff = Backoff(config.backoff_seconds)
+        # Reports must not use up the money that alerts depend on.
+        own_dollars = config.daily_dollars * (1 - KEPT_FOR_COSTLY if settings.second_opinion else 1)
+        self._checker = Checker(config, self._backend, DailyBudget(store, own_dollars))
         self._metrics = JudgeMetrics(metrics, settings.limits.label_values, config)
-        self._metrics.remaining.set(self._budget.remaining_dollars())
         self._schedule = Schedule(config, settings.limits.live_runs, self._metrics.skips.labels("queue_full").inc)
         self._metrics.queued.set_function(self._schedule.__len__)
-        # Held only around the schedule's own steps, never across I/O.
-        self._lock = threading.Lock()
         self._no_budget_until = 0.0
-        self._last_outcome = "ok"
-        self._give_up_at: float | None = None
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="judge", daemon=True)
-
-    def start(self) -> None:
-        for warning in price_warnings(self._config):
-            logger.warning(warning)
-        self._thread.start()
-
-    def stop(self, deadline_seconds: float) -> None:
-        self._give_up_at = time.monotonic() + deadline_seconds * GRACE_SHARE
-        if self._thread.is_alive():
-            self._thread.join(deadline_seconds)
 
     def notice(self, records: Sequence[RunRecord], findings: Sequence[Finding]) -> None:
         """Take note of stored changes. This does no I/O, and constant work for each run."""
@@ -100,57 +77,19 @@ class Judging:
                 elif sampled:
                     self._schedule.progressed(run.id, run.events, now)
 
-    async def _run(self) -> None:
-        watching = asyncio.create_task(self._watch_budget())
-        tasks: set[asyncio.Task[None]] = set()
-        while self._give_up_at is None:
-            while len(tasks) < self._config.concurrency and (job := self._take()):
-                tasks.add(asyncio.create_task(self._work(job)))
-            if tasks:
-                _, tasks = await asyncio.wait(tasks, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            else:
-                await asyncio.sleep(POLL_SECONDS)
-        if tasks:
-            _, tasks = await asyncio.wait(tasks, timeout=max(self._give_up_at - time.monotonic(), 0))
-        self._metrics.skips.labels("shutdown").inc(len(tasks) + len(self._schedule))
-        for task in (watching, *tasks):
-            task.cancel()
-        await asyncio.gather(watching, *tasks, return_exceptions=True)
-        await self._backend.close()
+    def _take(self, now: float) -> Job | None:
+        return self._schedule.take(now)
 
-    def _take(self) -> Job | None:
-        now = time.monotonic()
-        if self._backoff.seconds_left(now):
-            return None
-        with self._lock:
-            return self._schedule.take(now)
+    def _finish(self, job: Job, again: bool) -> None:
+        self._schedule.finish(job, again and job.attempt < ATTEMPTS)
 
-    async def _watch_budget(self) -> None:
-        while True:
-            await asyncio.sleep(BUDGET_REFRESH_SECONDS)
-            await self._show_budget()
+    def _count(self, job: Job, check: Check) -> None:
+        self._metrics.count_check(job.trigger, check)
 
-    async def _show_budget(self) -> None:
-        try:
-            self._metrics.remaining.set(await asyncio.to_thread(self._budget.remaining_dollars))
-        except StoreError:
-            self._metrics.errors.labels("store").inc()
+    def _count_abandoned(self, under_way: int) -> None:
+        self._metrics.skips.labels("shutdown").inc(under_way + len(self._schedule))
 
-    async def _work(self, job: Job) -> None:
-        again = False
-        try:
-            again = await self._judge(job)
-        except Exception as error:
-            again = isinstance(error, StoreError)
-            logger.error("the judge failed on run %s: %s", job.run_id, error, exc_info=not again)
-            self._metrics.errors.labels("store" if again else "internal").inc()
-            self._metrics.count_check(job.trigger, Check(error=CheckError("internal")))
-            await asyncio.sleep(STORE_RETRY_SECONDS)
-        with self._lock:
-            self._schedule.finish(job, again and job.attempt < ATTEMPTS)
-
-    async def _judge(self, job: Job) -> bool:
-        """Make the check if it is still wanted, and return whether it is worth another try."""
+    async def _do(self, job: Job) -> bool:
         if skip := await self._without_money(job):
             self._metrics.skips.labels(skip).inc()
             return False
@@ -179,15 +118,13 @@ class Judging:
                 self._no_budget_until = time.monotonic() + BUDGET_REFRESH_SECONDS
             self._metrics.skips.labels(check).inc()
             return False
-        self._backoff.note(check, time.monotonic())
-        self._log_change(check)
-        await self._show_budget()
+        await self._note(check)
         try:
             await self._keep(job, run, case, check, found)
         except StoreError as error:
             logger.error("a check of run %s was made and could not be stored: %s", run.id, error)
-            self._metrics.errors.labels("store").inc()
-        self._metrics.count_check(job.trigger, check)
+            self._errors.labels("store").inc()
+        self._count(job, check)
         return check.met_outage
 
     async def _without_money(self, job: Job) -> Skip | None:
@@ -216,9 +153,9 @@ class Judging:
             parts=check.parts,
         )
         if any(verdict.answer == "yes" for verdict in check.verdicts):
-            await _write_with_retries(partial(self._report, run, case, check))
+            await write_with_retries(partial(self._report, run, case, check))
         answers = sample_answers(job, check, found)
-        if await _write_with_retries(partial(self._records.save, run, stored, answers)):
+        if await write_with_retries(partial(self._records.save, run, stored, answers)):
             self._metrics.count_sample(run, answers)
 
     def _report(self, run: RunRecord, case: Case, check: Check) -> None:
@@ -231,18 +168,3 @@ class Judging:
             findings += drift_findings(current, check.verdicts, earlier)
         if findings:
             self._record_findings(findings)
-
-    def _log_change(self, check: Check) -> None:
-        if check.error and check.outcome != self._last_outcome:
-            logger.warning("a judge's check failed: %s", check.error)
-        self._last_outcome = check.outcome
-
-
-async def _write_with_retries(write: Callable[[], T]) -> T:
-    """An answer has been paid for, so a busy store is waited for."""
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return await asyncio.to_thread(write)
-        except StoreError:
-            await asyncio.sleep(STORE_RETRY_SECONDS)
-    return await asyncio.to_thread(write)

@@ -18,7 +18,7 @@ class UsageMetrics:
     def __init__(self, metrics: Metrics, label_values: int) -> None:
         counter = metrics.counter
         services = self._services = metrics.services
-        self._dollars = counter("dollars", "What the agents' model calls cost, where the price is known.", services)
+        self.dollars = counter("dollars", "What the agents' model calls cost, where the price is known.", services)
         self._wasted = counter("dollars_wasted", "Dollars spent without progress.", services, mode=MODE_LABELS)
         self._stops = counter("stops", "Runs that were stopped.", services, by=ACTORS)
         self._nudges = counter("nudges", "The guard's nudges and operators' notes.", services, by=ACTORS)
@@ -78,4 +78,4 @@ class UsageMetrics:
             self._tokens.labels(*capped, kind).inc(max(0, sum(getattr(event, field) for event in events)))
         dollars = max(0.0, sum(event.dollars or 0.0 for event in events))
         self._cost.labels(*capped).inc(dollars)
-        self._dollars.labels(*self._services(values[0])).inc(dollars)
+        self.dollars.labels(*self._services(values[0])).inc(dollars)

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal
 
 from mastwatch.config.detection import DetectionConfig
+from mastwatch.engine.fleet.core import Consult
 from mastwatch.engine.fleet.recorded import Recorded
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
@@ -39,9 +40,11 @@ def outcome(page: Finding | None) -> Outcome:
     return "shadow" if page.muted == "shadow" else "page"
 
 
-def replay_runs(store: Store, scope: Scope, detection: DetectionConfig) -> Iterator[Replayed]:
+def replay_runs(
+    store: Store, scope: Scope, detection: DetectionConfig, consult: Consult | None = None
+) -> Iterator[Replayed]:
     """Yield the runs in scope, oldest first. Only one run's detectors are in memory at a time."""
-    recorded = Recorded(detection)
+    recorded = Recorded(detection, consult)
     for run in summaries.records(store, scope):
         marked = {}
         if run.incidents:
@@ -49,7 +52,8 @@ def replay_runs(store: Store, scope: Scope, detection: DetectionConfig) -> Itera
                 stored = findings.search(connection, limit=PAGES_PER_RUN, run_id=run.id, severity="page")
             # A live run may have gone on since its record was read.
             marked = {row.finding.id: row for row in stored if row.finding.event < run.events}
-        before = _first_page(row.finding for row in marked.values())
+        # A page from a model that is not being asked again would always look like one that was lost.
+        before = _first_page(row.finding for row in marked.values() if consult or not row.finding.reasoning)
         pages = _feed(recorded, store, run)
         recorded.engine.forget(run.id)
         feedback = marked[before.id].feedback if before else None
@@ -64,7 +68,7 @@ def _feed(recorded: Recorded, store: Store, run: RunRecord) -> list[Finding] | N
         if index != fed:
             break
         fed += 1
-        pages += [finding for finding in recorded.engine.feed(event) if finding.severity == "page"]
+        pages += [finding for finding in recorded.feed(event) if finding.severity == "page"]
     pages += [finding for finding in recorded.finish() if finding.severity == "page"]
     return pages if fed == run.events else None
 

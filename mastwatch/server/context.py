@@ -15,6 +15,7 @@ from mastwatch.config import Settings
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.scope import ServiceScope
 from mastwatch.engine.incidents.states import Transition
+from mastwatch.engine.opinions.messages import Request
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
 from mastwatch.metrics.registry import Metrics
@@ -41,6 +42,8 @@ class Context:
     """Replaced on a reload, unlike `settings.detection`."""
     listeners: list[Listener] = field(default_factory=list)
     """Told of the runs that changed and the new findings, after each commit. They must not block."""
+    request_opinions: Callable[[Sequence[Request]], None] = lambda _: None
+    """Takes the requests for a second opinion, after the commit that stored their events. It must not block."""
     clock: Callable[[], float] = time.time
     caller: Caller = ANONYMOUS
     """In a route: who sent the request."""

@@ -15,6 +15,7 @@ from mastwatch.findings import Finding, Signal
 from mastwatch.judge.records import StoredCheck
 from mastwatch.server.context import Context
 from mastwatch.store import StoreError, schema
+from mastwatch.store.opinions import StoredOpinion
 from mastwatch.store.rebuild import rebuild
 from mastwatch.store.set_aside import set_aside
 
@@ -30,6 +31,7 @@ BODY_TYPES = {
     schema.pending_signals: Signal,
     schema.deliveries: Alert,
     schema.judge_checks: StoredCheck,
+    schema.second_opinions: StoredOpinion,
 }
 
 

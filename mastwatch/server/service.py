@@ -22,6 +22,7 @@ from mastwatch.server import allocator
 from mastwatch.server.access import audit_log, identity
 from mastwatch.server.app import create_app
 from mastwatch.server.context import Context
+from mastwatch.server.model_checks import start_model_checks
 from mastwatch.server.node import Node, build_node
 from mastwatch.server.receivers.intake import Intake
 from mastwatch.server.receivers.otlp_grpc import start_grpc
@@ -30,7 +31,7 @@ from mastwatch.server.reload import Reloader, check_detectors
 from mastwatch.server.repair import Repairs
 from mastwatch.server.scrubber import SCRUB_SECONDS, Scrubber
 from mastwatch.server.self_check import send_self_check
-from mastwatch.store import Store, StoreError, pending, retention, runs
+from mastwatch.store import Store, StoreError, retention, runs
 from mastwatch.store.overrides import AppliedOverrides
 
 logger = logging.getLogger("mastwatch")
@@ -86,14 +87,8 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
         intake = Intake(context, node.sink)
 
         stack.callback(lambda: context.notifier.stop(shutdown.by(1)))
-        if settings.judge.enabled and settings.cluster.role != "receiver":
-            # Imported here because the model SDK takes a second to load.
-            from mastwatch.judge.worker import Judging
-
-            judging = Judging(settings, store, context.metrics, partial(pending.add_findings, store))
-            context.listeners.append(judging.notice)
-            judging.start()
-            stack.callback(lambda: judging.stop(max(0.0, shutdown.by(0.8) - time.monotonic())))
+        for checks in start_model_checks(context):
+            stack.callback(lambda stop: stop(max(0.0, shutdown.by(0.8) - time.monotonic())), checks.stop)
         stack.callback(lambda: node.stop(shutdown.by(0.6)))
         if settings.grpc_port:
             grpc_server = start_grpc(context, intake)

@@ -51,6 +51,11 @@ def get_many(connection: sa.Connection, run_ids: Sequence[str]) -> Iterator[RunR
         yield from _select(connection, sa.select(runs.c.body).where(runs.c.id.in_(chunk)))
 
 
+def looping_among(connection: sa.Connection, run_ids: Sequence[str]) -> Iterator[RunRecord]:
+    for chunk in chunks(run_ids):
+        yield from _select(connection, sa.select(runs.c.body).where(runs.c.id.in_(chunk), runs.c.looping_since >= 0))
+
+
 def live(connection: sa.Connection, partition: str) -> list[RunRecord]:
     return _select(connection, sa.select(runs.c.body).where(runs.c.owner == partition))
 

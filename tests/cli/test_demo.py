@@ -63,7 +63,8 @@ def test_it_pages_and_leaves_the_users_service_and_files_alone(env, tmp_path):
         assert not theirs.headers
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Port {theirs.server_port} is not free" in done.stdout
-    assert done.stdout.count("PAGE firing") == len(LINK.findall(done.stdout)) == 1
+    assert done.stdout.count("PAGE firing") == len(LINK.findall(done.stdout)) == 2
+    assert done.stdout.index("scripted judge") < done.stdout.index("steps without progress")
     assert len(re.findall(r"\d +none", done.stdout)) == len(team.HEALTHY)
     assert not [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()]
 
@@ -75,6 +76,8 @@ def test_it_keeps_serving_issues_and_the_looping_run_can_be_stopped(env, tmp_pat
         url, run_id = link.groups()
         assert http.get(f"{url}/api/v1/runs/{run_id}").json()["looping"]
         listed = http.get(f"{url}/api/v1/issues?state=all").json()["issues"]
+        # The loop that the second opinion finds may or may not have become an issue yet.
+        listed = [issue for issue in listed if issue["tool"] != "shell"]
         assert sorted(issue["state"] for issue in listed) == ["open", "open", "open", "regressed", "resolved"]
         assert {issue["tool"] for issue in listed[:2]} == {"get_order", None}
         assert all(issue["dollars"] > 1 and issue["users"] > 1 for issue in listed[:2])
@@ -119,7 +122,8 @@ def test_an_endpoint_that_is_down_is_named(env):
         pytest.param(scene, worst, id=scene.name)
         for scenes, worst in ((team.HEALTHY, None), (team.FAULTY + team.FIXED, "warning"), (team.LOOPING, "page"))
         for scene in scenes
-    ],
+    ]
+    + [pytest.param(team.FLAILING, None, id="flailing")],
 )
 def test_each_scene_gets_the_verdict_that_it_is_there_to_show(scene, worst, monkeypatch):
     for pause in ("MODEL_SECONDS", "POLL_SECONDS", "LOOP_SECONDS"):

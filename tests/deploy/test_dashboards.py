@@ -103,7 +103,7 @@ def watched(request, tmp_path_factory):
         model.default = lambda _: says(entry("2.3", "yes", "Your order left the depot on Monday."))
         broken.status = 503
         flags = ["--alertmanager", manager.url, "--webhook", broken.url]
-        config = model.config(sample_rate=1, warning_checks_per_run=0) + DETECTION
+        config = "second_opinion = true\n" + model.config(sample_rate=1, warning_checks_per_run=0) + DETECTION
         url, nodes = request.param(stack, folder, flags, config)
 
         def total(name):

@@ -13,7 +13,9 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.engine import Engine
 from mastwatch.events import Event
+from mastwatch.judge.budget import BudgetMetrics
 from mastwatch.judge.metrics import JudgeMetrics
+from mastwatch.judge.opinion.metrics import SecondOpinionMetrics
 from mastwatch.metrics.registry import Metrics
 from mastwatch.metrics.usage import UsageMetrics
 from mastwatch.server.cluster.metrics import ClusterMetrics
@@ -48,6 +50,8 @@ def exposed():
     for target in ("webhook", "alertmanager", "slack"):
         metrics.declare_target(target)
     JudgeMetrics(metrics, 10, JudgeConfig(questions=[QUESTION])).expect(changes.new_runs[0])
+    SecondOpinionMetrics(metrics, usage.dollars)
+    BudgetMetrics(metrics)
     ClusterMetrics(metrics).lags = lambda: {0: 0.0}
 
     types, labels = {}, defaultdict(lambda: defaultdict(set))
@@ -151,6 +155,7 @@ def test_each_alert_links_to_its_own_runbook_entry():
         ("MastwatchDropping", "dropped", "reason", ["label_values", "agents_per_run", "deleted_run"]),
         ("MastwatchErrors", "errors", "cause", []),
         ("MastwatchJudgeFailing", "judge_checks", "outcome", ["ok"]),
+        ("MastwatchSecondOpinionMissing", "second_opinion_skips", "reason", ["shutdown"]),
         ("MastwatchRefusingSpans", "ingest_requests", "outcome", ["ok"]),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 from mastwatch.config import Settings
 from mastwatch.engine import Engine
 from mastwatch.events import Event, run_id
+from mastwatch.judge.budget import ReportedBudget
 from mastwatch.judge.records import JudgedRate, JudgeRecords
 from mastwatch.judge.worker import Judging
 from mastwatch.metrics.registry import Metrics
@@ -38,7 +39,8 @@ class Node:
     def __init__(self, store, settings, engine):
         self.store, self.engine, self.metrics, self.records = store, engine, Metrics(), JudgeRecords(store)
         self.reported = []
-        self.judging = Judging(settings, store, self.metrics, self.record)
+        budget = ReportedBudget(store, settings.judge.daily_dollars, self.metrics)
+        self.judging = Judging(settings, store, budget, self.metrics, self.record)
         self.judging.start()
 
     def record(self, raised):

@@ -100,6 +100,20 @@ groups:
           summary: The judge has spent today's budget and skips its checks until 00:00 UTC.
           runbook: docs/runbook.md#mastwatchjudgeoutofbudget
 
+      # A check that is skipped at a shutdown is left out, since each rollout has a few.
+      - alert: MastwatchSecondOpinionMissing
+        expr: |
+          sum by (job) (
+            increase(mastwatch_second_opinion_failures_total[15m])
+            or increase(mastwatch_second_opinion_skips_total{reason!="shutdown"}[15m])
+          ) > clamp_min(sum by (job) (increase(mastwatch_second_opinion_checks_total[15m])) / 4, 2)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Many second opinions fail or are skipped, so a loop that the rules cannot see may page nobody.
+          runbook: docs/runbook.md#mastwatchsecondopinionmissing
+
   - name: mastwatch-monitor
     rules:
       - alert: MastwatchDown

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mastwatch.cli._demo.history import DAYS, write_history
+from mastwatch.cli._demo.judge import scripted_judge
 from mastwatch.cli._demo.pages import Webhook, open_webhook
 from mastwatch.cli._demo.team import MODEL
 from mastwatch.config import load_settings
@@ -47,6 +48,7 @@ def serve_during(show: Callable[[str, Webhook], None], port: int, closing: threa
     with (
         tempfile.TemporaryDirectory(prefix="mastwatch-demo-") as folder,
         open_webhook() as webhook,
+        scripted_judge() as judge,
         ThreadPoolExecutor(1) as pool,
     ):
         settings = load_settings(
@@ -56,6 +58,8 @@ def serve_during(show: Callable[[str, Webhook], None], port: int, closing: threa
             data_dir=Path(folder),
             webhook=webhook.url,
             detection={"prices": [{"model": MODEL, "input": 3, "output": 15}]},
+            second_opinion=True,
+            judge=judge,
             retention={"days": 2 * DAYS, "max_megabytes": STORE_MEGABYTES},
         )
         if hasattr(signal, "SIGHUP"):

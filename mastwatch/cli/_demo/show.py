@@ -19,7 +19,7 @@ from rich.text import Text
 
 import mastwatch
 from mastwatch.cli._demo.pages import Page, PageList, Webhook
-from mastwatch.cli._demo.team import FAULTY, HEALTHY, LOOPING, RELEASE, SERVICE, ClosingError, Scene, Ticket
+from mastwatch.cli._demo.team import FAULTY, FLAILING, HEALTHY, LOOPING, RELEASE, SERVICE, ClosingError, Scene, Ticket
 from mastwatch.cli._probe import Probe, ProbeError
 from mastwatch.cli._shared import printable
 from mastwatch.hooks import _client
@@ -52,12 +52,14 @@ class Show:
         self._run_ids: deque[str] = deque(maxlen=1_000)
 
     def play(self, *, exit_on_page: bool) -> None:
-        """Return when `closing` is set, or with `exit_on_page` after the first page."""
+        """Return when `closing` is set, or with `exit_on_page` after the opening pages."""
         try:
             with suppress(ClosingError):
                 self._connect()
                 self._opening()
                 self._first_loop()
+                if self._is_ours:
+                    self._loop_that_only_reading_finds()
                 if not exit_on_page:
                     self._keep_going()
         finally:
@@ -107,8 +109,14 @@ class Show:
         run_id = self._start(LOOPING[0])
         self._wait("no page came for the looping run", lambda: run_id in self._print_pages())
 
+    def _loop_that_only_reading_finds(self) -> None:
+        self._line(f"\nNo rule can see the next loop: it {FLAILING.about.lower()}.", "bold")
+        self._line("`serve --second-opinion` asks a model to read such runs. Here a scripted judge gives the answer.")
+        run_id = self._start(FLAILING)
+        self._wait("no page came from the second opinion", lambda: run_id in self._print_pages())
+
     def _keep_going(self) -> None:
-        self._line("\nThat run is still looping. Open the link to see why, and to stop it.")
+        self._line("\nThe run that asks for an order is still looping. Open its link to see why, and to stop it.")
         self._line(f"More runs follow, with a loop every few minutes: {self._probe.address}  (Ctrl-C quits)")
         chance = random.Random(0)
         for number in itertools.count(1):

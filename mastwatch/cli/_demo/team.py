@@ -33,6 +33,46 @@ _GOODS = (
 )
 _TOWNS = ("Leeds", "Porto", "Ghent", "Turin", "Graz", "Malmö", "Lyon", "Cork", "Brno", "Split", "Riga", "Basel")
 
+FLAILING_TASK = "Please print the shipping label for my return."
+_USELESS_CHECKS = (
+    ("lpstat -d", "system default destination: warehouse-zebra"),
+    ("df -h /var/spool", "/dev/sda2 40G 12G 26G 32% /var"),
+    ("whoami", "packing-desk"),
+    ("uptime", "up 41 days, load average 0.08"),
+    ("pdfinfo label.pdf", "Pages: 1; size 288 x 432 pts; not encrypted"),
+    ("ping -c1 gateway", "1 packet transmitted, 1 received, 0.4 ms"),
+    ("fc-match Helvetica", "NimbusSans-Regular.otf"),
+    ("free -m", "total 7850, used 1204, swap unused"),
+    ("locale", "LANG=en_GB.UTF-8 LC_PAPER=A4"),
+    ("dpkg -l cups", "ii cups 2.4.7 Common UNIX Printing System"),
+    ("hostname --fqdn", "dispatch.shop.example"),
+    ("ulimit -n", "soft limit of 1024 open files"),
+    ("getenforce", "SELinux is permissive"),
+    ("timedatectl", "clock synchronized: yes; zone Europe/Lisbon"),
+    ("uname -srm", "Linux 6.8.0 x86_64"),
+    ("groups", "lpadmin dialout staff"),
+    ("gs --version", "Ghostscript 10.02.1"),
+    ("ss -ltn", "LISTEN localhost:631"),
+    ("umask", "new files get mode 0644"),
+    ("lscpu", "Intel Celeron, four cores at 2.0 GHz"),
+    ("crontab -l", "nightly: rotate the manifests"),
+    ("ufw status", "firewall inactive"),
+    ("last -1", "night shift logged out on tty2"),
+    ("sensors", "package temperature +44 C, fan idle"),
+    ("ip route", "default via eth0, metric 100"),
+    ("python3 -V", "Python 3.12.3"),
+    ("lsblk", "one disk, three partitions"),
+    ("apt list --upgradable", "curl and tzdata can be upgraded"),
+    ("dmesg | tail -1", "audit: rate limit restored"),
+    ("echo $SHELL", "/usr/bin/bash"),
+    ("xrandr", "HDMI-1 connected 1920x1080"),
+    ("nslookup carrier.example", "answer from cache, ttl 300"),
+    ("openssl version", "OpenSSL 3.0.13"),
+    ("mount | grep tmp", "tmpfs rw,nosuid,nodev"),
+    ("systemctl --failed", "0 loaded units listed"),
+    ("history | wc -l", "212 earlier commands"),
+)
+
 
 class ClosingError(Exception):
     """The demo is ending."""
@@ -188,6 +228,14 @@ def _pass_the_buck(ticket: Ticket) -> None:
         ticket.hand_over("shipping", "billing", "A disputed charge is a matter for billing.")
 
 
+def _try_everything_else(ticket: Ticket) -> None:
+    ticket.customer(FLAILING_TASK)
+    ticket.call("clerk", "shell", {"command": "lp label.pdf"}, "The label printer is unplugged.", error=True)
+    for command, output in _USELESS_CHECKS:
+        ticket.call("clerk", "shell", {"command": command}, output)
+        ticket.pause(POLL_SECONDS)
+
+
 class Scene(NamedTuple):
     name: str
     about: str
@@ -210,3 +258,5 @@ LOOPING = (
     Scene("archive", "Asks again and again for an order that it may not read", _ask_for_ever),
     Scene("dispute", "Two agents pass a customer back and forth", _pass_the_buck),
 )
+# Every step is new, so no rule sees this loop.
+FLAILING = Scene("printer", "Runs a different useless command every turn", _try_everything_else)

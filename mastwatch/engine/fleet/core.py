@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -10,10 +10,14 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines, budgets, loops
-from mastwatch.engine.fleet.notes import Note, Spend
+from mastwatch.engine.fleet.notes import Note, SeriesOpinion, Spend
+from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.findings import Finding
 
 _QUIET_SECONDS = RunsConfig().idle_seconds
+
+Consult = Callable[[Sequence[Request]], Sequence[Opinion]]
+"""Takes requests for a second opinion, and returns the answers that it has at once."""
 
 
 class _Memory(msgspec.Struct):
@@ -43,9 +47,16 @@ class Fleet:
         return msgspec.msgpack.encode(_Memory(self._loops.save(), self._budgets.save(), self.baselines.save()))
 
     def read(
-        self, notes: Iterable[Note], config: DetectionConfig, failed: Callable[[Exception], None]
+        self,
+        notes: Iterable[Note],
+        config: DetectionConfig,
+        failed: Callable[[Exception], None],
+        consult: Consult | None = None,
     ) -> list[Finding]:
-        """Return the findings that the notes lead to. A page that goes on comes again, with its present figures."""
+        """Return the findings that the notes lead to. A page that goes on comes again, with its present numbers.
+
+        With `consult`, long series of runs get second opinions. An answer that takes time comes back as a note.
+        """
         found: dict[str, Finding] = {}
         for note in sorted(notes, key=lambda note: note.place.time or note.at):
             rules = rules_for(config, note.place.service, "", None)
@@ -54,6 +65,9 @@ class Fleet:
             except Exception as error:
                 failed(error)
                 continue
+            if consult and (request := self._loops.request_opinion(note, rules)):
+                pages = (self._loops.take_opinion(opinion) for opinion in consult([request]))
+                findings += filter(None, pages)
             for finding in findings:
                 if finding.detector not in rules.disabled:
                     finding.muted = "shadow" if rules.shadow and finding.severity == "page" else None
@@ -63,6 +77,9 @@ class Fleet:
     def _findings(self, note: Note, rules: DetectionConfig) -> Iterator[Finding]:
         if isinstance(note, Spend):
             yield from self._budgets.add(note, rules)
+            return
+        if isinstance(note, SeriesOpinion):
+            yield from filter(None, [self._loops.take_opinion(note.opinion)])
             return
         yield from self.baselines.add(note)
         if note.trace and (page := self._loops.add(note, note.trace, rules)):

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import msgspec
 
 from mastwatch import wording
 from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
+from mastwatch.detectors.sentences import with_reason
 from mastwatch.engine.fleet import timing
-from mastwatch.engine.fleet.notes import CODE_BYTES, Digest, Place, Quote, Trace, unpack
+from mastwatch.engine.fleet.notes import CODE_BYTES, Digest, Note, Place, Quote, Trace, unpack
 from mastwatch.engine.fleet.streak import Pattern, Sighting, Streak
-from mastwatch.findings import Finding
+from mastwatch.engine.opinions.messages import Opinion, Request
+from mastwatch.engine.opinions.schedule import SERIES_PACE, Schedule
+from mastwatch.findings import SECOND_OPINION, Finding
 
 NAME = "across_runs"
 
@@ -23,6 +29,7 @@ _RECOVERY_RUNS = 3
 # The page fires for so many of the loop's own gaps after its latest run, which outlasts a back-off that doubles.
 _QUIET_GAPS = 3
 _RUNS_LISTED, _RUNS_NAMED = 10, 3
+_RUNS_SHOWN_TO_MODEL = 12
 
 _SENTENCES = {
     "relaunch": "{count} runs were launched for the same subject and achieved nothing new",
@@ -45,6 +52,8 @@ class Loop(msgspec.Struct, array_like=True):
     tokens: int = 0
     dollars: float | None = None
     quiet_at: float = 0.0
+    explanation: str | None = None
+    """Set while the page rests on a second opinion alone. Every further run then counts as wasted."""
 
     def add(self, run: Sighting) -> None:
         self.count += 1
@@ -55,6 +64,7 @@ class Loop(msgspec.Struct, array_like=True):
 
 class Watched(Streak, array_like=True):
     paged: Loop | None = None
+    opinions: Schedule | None = None
 
 
 Saved = list[tuple[list[str], Watched]]
@@ -84,7 +94,7 @@ class LoopsAcrossRuns:
         """Return the page of the loop that the run is part of, which is the same finding each time."""
         streak, quote = self._streak_of(digest, trace)
         if streak.paged and trace.started > streak.paged.quiet_at:
-            streak.paged, streak.runs, streak.count = None, [], 0
+            streak.paged, streak.runs, streak.count, streak.opinions = None, [], 0, None
         run = streak.add(digest, trace, quote)
         self._file(trace.subject, streak, trace.started)
         self._index(streak, trace.outputs)
@@ -96,12 +106,62 @@ class LoopsAcrossRuns:
             streak.paged = Loop(pattern, digest.place, wasted[0].started)
             for earlier in wasted:
                 streak.paged.add(earlier)
-        elif run.fruitless:
+        elif streak.paged.explanation is not None or run.fruitless:
             streak.paged.add(run)
         else:
             if not any(run.fruitless for run in streak.runs[-_RECOVERY_RUNS:]):
                 streak.paged = None
             return None
+        return self._page(streak, streak.paged)
+
+    def request_opinion(self, note: Note, rules: DetectionConfig) -> Request | None:
+        """Return a request if the run that was just added makes its series due for a second opinion."""
+        if not isinstance(note, Digest) or note.trace is None or {NAME, SECOND_OPINION}.intersection(rules.disabled):
+            return None
+        streak = self._recurring.get(note.trace.subject)
+        if streak is None or _is_paged_by_rules(streak) or not _come_in_turn(streak.runs):
+            return None
+        schedule = streak.opinions = streak.opinions or Schedule()
+        schedule.steps = streak.count
+        if (reason := schedule.due(SERIES_PACE, alerting=streak.paged is not None)) is None:
+            return None
+        shown = streak.runs[-_RUNS_SHOWN_TO_MODEL:]
+        priced = [run.dollars for run in shown if run.dollars is not None]
+        return Request(
+            run_id=note.place.run_id,
+            event=note.place.event,
+            step=streak.count,
+            reason=reason,
+            tokens=sum(run.tokens for run in shown),
+            dollars=sum(priced) if priced else None,
+            subject=note.trace.subject,
+            runs=tuple(run.place.run_id for run in shown),
+        )
+
+    def take_opinion(self, opinion: Opinion) -> Finding | None:
+        """Return the series' page if the opinion confirms that it is stuck."""
+        request = opinion.request
+        streak = self._recurring.get(request.subject)
+        if streak is None or (schedule := streak.opinions) is None or _is_paged_by_rules(streak):
+            return None
+        # A step beyond the latest request belongs to an earlier series with the same subject.
+        if schedule.is_stale(opinion) or request.step > schedule.asked_at:
+            return None
+        confirmed = schedule.take(opinion)
+        if opinion.verdict == "working":
+            # The page is no longer renewed, so its alert resolves.
+            streak.paged = None
+        if not confirmed:
+            return None
+        if streak.paged is None:
+            ids = [run.place.run_id for run in streak.runs]
+            first = request.runs[opinion.first_run]
+            wasted = streak.runs[ids.index(first) if first in ids else 0 :]
+            chained = 2 * sum(run.woken for run in wasted) >= len(wasted)
+            streak.paged = Loop("run_chain" if chained else "relaunch", wasted[-1].place, wasted[0].started)
+            for run in wasted:
+                streak.paged.add(run)
+        streak.paged.explanation = opinion.explanation
         return self._page(streak, streak.paged)
 
     def _streak_of(self, digest: Digest, trace: Trace) -> tuple[Watched, Quote | None]:
@@ -146,7 +206,10 @@ class LoopsAcrossRuns:
             self._by_output.put(code, [*others[1 - _STREAKS_PER_ANCHOR :], streak])
 
     def _page(self, streak: Streak, loop: Loop) -> Finding:
-        runs = [run for run in streak.runs if run.fruitless][-_RUNS_LISTED:]
+        if loop.explanation is None:
+            runs = [run for run in streak.runs if run.fruitless][-_RUNS_LISTED:]
+        else:
+            runs = streak.runs[-min(loop.count, _RUNS_LISTED) :]
         latest = streak.runs[-1]
         gaps = timing.gaps_of([(run.started, run.ended) for run in runs])
         lasts = max(self._quiet_seconds, _QUIET_GAPS * max(gaps))
@@ -162,7 +225,8 @@ class LoopsAcrossRuns:
             loop.pattern,
             severity="page",
             mode=_MODES[loop.pattern],
-            summary=f"{summary} The latest are {names}.",
+            summary=with_reason(f"{summary} The latest are {names}.", loop.explanation),
+            reasoning=loop.explanation,
             fix=_FIXES[loop.pattern],
             agents=list(dict.fromkeys(run.agent for run in runs if run.agent)),
             runs=[run.place.run_id for run in runs],
@@ -176,3 +240,12 @@ class LoopsAcrossRuns:
         )
         page.time = latest.ended
         return page
+
+
+def _is_paged_by_rules(streak: Watched) -> bool:
+    return streak.paged is not None and streak.paged.explanation is None
+
+
+def _come_in_turn(runs: Sequence[Sighting]) -> bool:
+    """Whether most runs began after the one before had ended. Runs that overlap are a batch, and not a series."""
+    return 2 * sum(earlier.ended <= later.started for earlier, later in pairwise(runs)) >= len(runs)

@@ -10,8 +10,9 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.money import Budget
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines
-from mastwatch.engine.fleet.notes import Digest, Note, Place, Spend
+from mastwatch.engine.fleet.notes import Digest, Note, Place, SeriesOpinion, Spend
 from mastwatch.engine.fleet.trail import MAX_STEPS, Trail
+from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, stable_id
 from mastwatch.findings import Finding
@@ -92,6 +93,10 @@ class Notebook:
     def spend(self, record: RunRecord, dollars: float, budgets: Iterable[Budget], now: float) -> None:
         if any(budget.per == "hour" or (budget.per == "conversation" and record.conversation) for budget in budgets):
             self._notes.append(Spend(Place.latest(record), now, record.conversation, dollars))
+
+    def add_opinion(self, record: RunRecord, opinion: Opinion, now: float) -> None:
+        """Pass on a second opinion about the series of runs that ends with this one."""
+        self._notes.append(SeriesOpinion(Place.latest(record), now, opinion))
 
     def close(self, run: LiveRun, now: float) -> None:
         """Note what came of a run that has paused, ended or gone quiet."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
 from mastwatch.findings import Finding
@@ -118,4 +119,12 @@ class Spend(msgspec.Struct, array_like=True, tag=2, gc=False):
     dollars: float
 
 
-Note = Digest | Spend
+class SeriesOpinion(msgspec.Struct, array_like=True, tag=3, gc=False):
+    """A second opinion on a series of runs. Its one sentence is a model's words, not an agent's."""
+
+    place: Place
+    at: float
+    opinion: Opinion
+
+
+Note = Digest | Spend | SeriesOpinion

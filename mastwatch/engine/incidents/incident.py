@@ -68,6 +68,8 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     mode: str | None = None
     headline: str = ""
     """The finding's own summary, for a pattern that we have no sentence for."""
+    reasoning: str | None = None
+    """Why a model took it for a problem, if one did."""
     first_event: int
     last_event: int
     since: float | None = None
@@ -114,7 +116,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.first_event = finding.event if finding.first_event is None else finding.first_event
         self.last_event, self.since, self.until = finding.event, finding.since, finding.time
         self.count, self.cycle, self.runs = finding.count, finding.cycle, finding.runs
-        self.agents, self.tool = finding.agents, finding.tool
+        self.agents, self.tool, self.reasoning = finding.agents, finding.tool, finding.reasoning
         self.tokens, self.dollars = finding.tokens_wasted, finding.dollars_wasted
         self.tokens_pending, self.dollars_pending = 0, 0.0
 

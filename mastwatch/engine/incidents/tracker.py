@@ -230,4 +230,4 @@ def _merge(incident: Incident, page: Finding, reported: bool) -> None:
         # The run's own detectors see every step, so from now on they say when the problem is over.
         incident.reported, incident.reported_dollars_per_hour = False, None
     elif incident.reported and incident.detector == page.detector:
-        incident.headline = page.summary
+        incident.headline, incident.reasoning = page.summary, page.reasoning

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from mastwatch.engine.opinions.messages import Request
+from mastwatch.engine.opinions.runs import is_step
 from mastwatch.events import Event
 from mastwatch.judge.case import Placed, is_from_user
 from mastwatch.judge.transcript.context import task_of
@@ -27,23 +30,26 @@ _SERIES_TEXT_BYTES = {"text": 220, "args": 130, "result": 130}
 _LONG_CALL_SECONDS = 5
 
 
+@dataclass(frozen=True, slots=True)
 class Excerpt:
-    """The opening and the latest events of a run, which is all that a second opinion reads."""
+    """The opening and the latest events of a run, which is all that a second opinion reads. The two may overlap."""
 
-    def __init__(self, events: Iterable[Placed] = ()) -> None:
-        self.opening: list[Placed] = []
-        self.latest: deque[Placed] = deque(maxlen=LATEST_EVENTS)
-        for index, event in events:
-            self.add(index, event)
+    opening: Sequence[Placed]
+    latest: Sequence[Placed]
 
-    def add(self, index: int, event: Event) -> None:
-        if len(self.opening) < OPENING_EVENTS:
-            self.opening.append((index, event))
-        self.latest.append((index, event))
+    @classmethod
+    def of(cls, events: Sequence[Event], length: int) -> Excerpt:
+        """Return the excerpt of a run as it stood after `length` of these events."""
+        start = max(0, length - LATEST_EVENTS)
+        return cls(list(enumerate(events[: min(length, OPENING_EVENTS)])), list(enumerate(events[start:length], start)))
 
     @property
     def started(self) -> float | None:
         return next((event.time for _, event in self.opening if event.time is not None), None)
+
+    @property
+    def has_steps(self) -> bool:
+        return any(is_step(event) for _, event in self.latest)
 
     def steps(self) -> list[Placed]:
         """Return the latest events without bookkeeping, such as model calls that went well."""
@@ -85,6 +91,12 @@ def series_record(runs: Sequence[Excerpt]) -> str:
         shown = [*steps[:1], *steps[1:][-_LAST_STEPS_OF_A_RUN:]]
         lines += [heading, *(_content(event, _SERIES_TEXT_BYTES) for event in shown)]
     return tagged({"runs": [as_json(line) for line in lines]})
+
+
+def excerpts_for(request: Request, runs: Mapping[str, Sequence[Event]]) -> dict[str, Excerpt]:
+    """Return, by id, the runs that a request is about, from runs whose events are all in memory."""
+    lengths = {run: len(runs[run]) for run in request.runs} or {request.run_id: request.event + 1}
+    return {run: Excerpt.of(runs[run], length) for run, length in lengths.items()}
 
 
 def _is_shown(event: Event) -> bool:

@@ -11,12 +11,12 @@ from mastwatch.detectors import sentences
 from mastwatch.engine.incidents.incident import Incident
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
-from mastwatch.findings import Finding
+from mastwatch.findings import SECOND_OPINION, Finding
 from mastwatch.store.findings import StoredFinding
 from mastwatch.store.issues import Occurrence
 
 # These see one trouble from several sides: a tool fails, is called again and again, and the run ends on its error.
-STUCK = ("loop", "dialogue", "failing_tool", "repeated_write", "early_end")
+STUCK = ("loop", "dialogue", SECOND_OPINION, "failing_tool", "repeated_write", "early_end")
 _ID = re.compile(r"(?<![^\W_])(?=[a-f-]*\d)[0-9a-f]{8,}(?:-[0-9a-f]{4,})*(?![^\W_])", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
 

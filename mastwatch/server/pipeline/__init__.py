@@ -24,6 +24,7 @@ from mastwatch.server.pipeline import self_check
 from mastwatch.server.pipeline.backlog import Backlog, Stretch
 from mastwatch.server.pipeline.fleet import FleetLink
 from mastwatch.server.pipeline.inbox import Stored
+from mastwatch.server.pipeline.opinions import OpinionLink
 from mastwatch.server.pipeline.reader import Reader, skip
 from mastwatch.server.pipeline.run_cache import RunCache
 from mastwatch.store import deletions, detached, events, findings, partitions, pending, runs, silences
@@ -45,10 +46,15 @@ class Pipeline:
         self._partition = partition
         self._fleet = FleetLink(context, lambda held: partitions.confirm(held, partition, self._epoch), leads=leads)
         self.engine = Engine(
-            context.detection, silenced=self._silenced, track_changes=True, notebook=self._fleet.notebook
+            context.detection,
+            silenced=self._silenced,
+            track_changes=True,
+            notebook=self._fleet.notebook,
+            second_opinion=context.settings.second_opinion,
         )
         self.backlog = Backlog()
         self._cache = RunCache(context, self.engine)
+        self._opinions = OpinionLink(context, partition, self.engine, self._cache, leads=leads)
         self._self_check = self_check.SelfCheck()
         self._silences: list[silences.Silence] = []
         self._deleted: set[str] = set()
@@ -96,6 +102,7 @@ class Pipeline:
         self.engine.config = context.detection
         if abs(now - self._polled_at) >= SWEEP_SECONDS:
             self._poll_store(now)
+            self._opinions.poll(now)
 
         quieter, busiest = self.backlog.take(WEIGHT_PER_STEP)
         alerts_started = self.engine.incidents.alerts_started
@@ -229,13 +236,16 @@ class Pipeline:
     def _commit(self, changes: Changes, now: float, checkpoint: partitions.Checkpoint | None) -> None:
         context = self._context
         alerts = context.alerts_for(changes.transitions) + self._reminders(now)
-        if not (changes.records or changes.detached or alerts or checkpoint or self._pending):
+        if not (
+            changes.records or changes.detached or alerts or checkpoint or self._pending or self._opinions.has_unsaved
+        ):
             return
         with context.store.write() as connection:
             partitions.confirm(connection, self._partition, self._epoch)
             new_findings = self._save(connection, changes, alerts, now)
             self._cache.save_snapshots(connection, changes)
             self._fleet.save(connection, now)
+            self._opinions.save(connection)
             pending.remove(connection, self._pending)
             detached.save(connection, changes.detached.values())
             if checkpoint:
@@ -252,5 +262,6 @@ class Pipeline:
         if alerts:
             context.notifier.wake()
         self._cache.release(changes)
+        context.request_opinions(self.engine.take_requests())
         for listener in context.listeners:
             listener(list(changes.records.values()), new_findings)

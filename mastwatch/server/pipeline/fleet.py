@@ -6,7 +6,7 @@ over loads the saved memory and reads the notes since then again, in the same tu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from mastwatch.engine.fleet import Fleet, Notebook
 from mastwatch.engine.fleet.baselines import Usual
 from mastwatch.engine.fleet.notebook import conversation_key
 from mastwatch.engine.fleet.notes import Note
+from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.server.context import Context
@@ -76,7 +77,8 @@ class FleetLink:
         if not (rows or (save and self._unsaved)):
             return
         dropped = reader.dropped
-        found = self._read(reader, [row.body for row in rows])
+        requests: list[Request] = []
+        found = self._read(reader, [row.body for row in rows], requests)
         self.notebook.usual = reader.baselines.usual()
         state = (reader.memory(), msgspec.msgpack.encode(self.notebook.usual)) if save else None
         self._turn += 1
@@ -88,6 +90,7 @@ class FleetLink:
             if state:
                 fleet.save_state(connection, *state)
         self._unsaved, self._shared_at = not save, now if save else self._shared_at
+        context.request_opinions(requests)
         self._dropped.inc(reader.dropped - dropped)
 
     def _load(self, connection: sa.Connection) -> Fleet:
@@ -98,16 +101,25 @@ class FleetLink:
             skip(self._context, "a memory of earlier runs")
             reader = Fleet(quiet_seconds)
         for self._turn, bodies in fleet.turns(connection).items():
-            self._read(reader, bodies)
+            # Whoever led before has made these notes' requests already, so they are not made again.
+            self._read(reader, bodies, [])
             self._unsaved = True
         self.notebook.usual = reader.baselines.usual()
         return reader
 
-    def _read(self, reader: Fleet, bodies: list[bytes]) -> list[Finding]:
+    def _read(self, reader: Fleet, bodies: list[bytes], requests: list[Request]) -> list[Finding]:
+        """Return the findings, and add any requests for a second opinion to `requests`."""
+
+        def ask_later(new: Sequence[Request]) -> list[Opinion]:
+            requests.extend(new)
+            return []
+
         notes: list[Note] = []
         for body in bodies:
             try:
                 notes += _decode_notes(body)
             except msgspec.DecodeError:
                 skip(self._context, "notes on runs")
-        return reader.read(notes, self._context.detection, lambda _: skip(self._context, "a note on a run"))
+        context = self._context
+        consult = ask_later if context.settings.second_opinion else None
+        return reader.read(notes, context.detection, lambda _: skip(context, "a note on a run"), consult)

@@ -6,12 +6,14 @@ import dataclasses
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from mastwatch.conventions import STOPS_PATH
+from mastwatch.engine.opinions.runs import confirmed_loop
 from mastwatch.server.api.dependencies import ContextDep, RunId, Text
-from mastwatch.store import notes, silences, stops
+from mastwatch.store import notes, runs, silences, stops
 
 MAX_POLLED_RUNS = 10_000
 MAX_POLLED_SERVICES = 100
@@ -23,11 +25,12 @@ class StopPoll(BaseModel):
     runs: Annotated[list[RunId], Field(max_length=MAX_POLLED_RUNS)]
     delivered: Annotated[list[Text], Field(max_length=MAX_POLLED_RUNS)] = []
     services: Annotated[list[Text], Field(max_length=MAX_POLLED_SERVICES)] = []
+    guarded: Annotated[list[RunId], Field(max_length=MAX_POLLED_RUNS)] = []
 
 
 @router.post(STOPS_PATH)
 def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
-    """The stops and notes for these runs, and these services' overrides and silences."""
+    """The stops and notes for these runs, these services' overrides and silences, and the guarded runs' loops."""
     now, services = context.clock(), [service for service in poll.services if context.scope.covers(service)]
     if poll.delivered:
         with context.store.write() as connection:
@@ -38,7 +41,10 @@ def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
         for note in notes.waiting(connection, poll.runs):
             waiting.setdefault(note.run_id, []).append({"id": note.id, "text": note.text})
         active = silences.active_silences(connection, now) if services else []
+        loops = {run.id: confirmed_loop(run) for run in runs.looping_among(connection, poll.guarded)}
     extras = {
+        "second_opinion": bool(services) and context.settings.second_opinion,
+        "loops": {run_id: msgspec.to_builtins(loop) for run_id, loop in loops.items() if loop},
         "notes": waiting,
         "overrides": [
             override.model_dump(exclude_defaults=True)

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from mastwatch.alerts import outbox
 from mastwatch.alerts.outbox import Delivery
+from mastwatch.engine.opinions.messages import Effect
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
 from mastwatch.findings import SEVERITIES
@@ -18,10 +19,11 @@ from mastwatch.review.issues.grouping import issue_id
 from mastwatch.review.outline import Step, outline, stretches
 from mastwatch.server.web.graph import Graph, graph_of
 from mastwatch.server.web.timeline import Page, Row, Strip, choose_lanes, page_of, strip_of
-from mastwatch.store import Store, events, findings, issues, notes, overrides, runs, stops, summaries
+from mastwatch.store import Store, events, findings, issues, notes, opinions, overrides, runs, stops, summaries
 from mastwatch.store.findings import StoredFinding
 from mastwatch.store.issues import Issue
 from mastwatch.store.notes import Note
+from mastwatch.store.opinions import StoredOpinion
 from mastwatch.store.overrides import Applied
 from mastwatch.store.silences import Silence, active_silences
 
@@ -34,6 +36,7 @@ FINDINGS = 50
 # The task is in one of the first few events, if anywhere.
 OPENING_EVENTS = 5
 DELIVERIES = 20
+OPINIONS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,8 @@ class RunView:
     deliveries: list[Delivery]
     """The latest for each target."""
     checks: list[StoredCheck]
+    opinions: list[tuple[StoredOpinion, Effect | None]]
+    more_opinions: bool
     issues: dict[str, Issue]
     """By the id of a finding that belongs to it."""
 
@@ -87,6 +92,7 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
         waiting_notes = notes.waiting(connection, [record.id])
         applied = overrides.applied(connection) if pages else []
         attempts = outbox.of_run(connection, record.id, DELIVERIES)
+        second_opinions = opinions.of_run(connection, record.id, OPINIONS + 1)
         belongs = {row.finding.id: issue_id(row.finding) for row in (*latest, *pages) if row.finding.severity != "info"}
         known = issues.get_many(connection, set(belongs.values()))
     open_page = record.page.id if record.page else None
@@ -115,6 +121,8 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
         silences=[silence for silence in silences if lead and silence.matches(lead.finding)],
         deliveries=list({attempt.target: attempt for attempt in reversed(attempts)}.values()),
         checks=JudgeRecords(store).checks(record.id),
+        opinions=second_opinions[-OPINIONS:],
+        more_opinions=len(second_opinions) > OPINIONS,
         issues={finding: known[issue] for finding, issue in belongs.items() if issue in known},
     )
 

@@ -1,8 +1,8 @@
-"""The judge's budget, its checks, its random sample and its part of a profile."""
+"""The judge's budget, its checks, its random sample, its part of a profile, and second opinions."""
 
 import sqlalchemy as sa
 
-from mastwatch.store.schema import Serial, metadata
+from mastwatch.store.schema import Serial, metadata, partial_index
 
 judge_budget = sa.Table(
     "judge_budget",
@@ -23,6 +23,18 @@ judge_checks = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Index("judge_checks_by_run", "run_id"),
     sa.Index("judge_checks_by_time", "time"),
+)
+
+second_opinions = sa.Table(
+    "second_opinions",
+    metadata,
+    sa.Column("seq", Serial, primary_key=True),
+    sa.Column("run_id", sa.Text, nullable=False),
+    # What came of the opinion, or null while it waits for the pipeline that watches the run.
+    sa.Column("effect", sa.Text),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Index("second_opinions_by_run", "run_id"),
+    partial_index("second_opinions_waiting", "seq", "effect IS NULL"),
 )
 
 # The last word on each run of the random sample. No check that a rule asked for ever gets here.

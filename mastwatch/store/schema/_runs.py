@@ -69,5 +69,6 @@ findings = sa.Table(
     sa.Index("findings_by_id", "id", unique=True),
     sa.Index("findings_by_run", "run_id"),
     sa.Index("findings_by_arrival", "arrived"),
+    partial_index("findings_with_feedback", "service", "feedback IS NOT NULL"),
     sa.Index("findings_by_severity", "severity", "seq"),
 )
