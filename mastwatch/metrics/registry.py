@@ -85,9 +85,13 @@ class Metrics:
         return Gauge(f"mastwatch_{name}", meaning, labels, registry=self.registry)
 
     def totals(self, name: str) -> dict[str, int]:
-        """Return a counter that has one label, by that label's value."""
-        samples = (s for family in self.registry.restricted_registry([name]).collect() for s in family.samples)
-        return {next(iter(sample.labels.values())): int(sample.value) for sample in samples}
+        """Return a counter by the value of its last label, added up over any others."""
+        totals: dict[str, int] = {}
+        for family in self.registry.restricted_registry([name]).collect():
+            for sample in family.samples:
+                *_, value = sample.labels.values()
+                totals[value] = totals.get(value, 0) + int(sample.value)
+        return totals
 
     def _about_runs(self) -> None:
         counter, services, releases, agents = self.counter, self.services, self._releases, self._agents
