@@ -78,7 +78,7 @@ class Recorder:
         with shield:
             # The id must be the one that the service computes, so the name takes its final form here.
             text = as_name(name).strip()
-            self.name = clean_name(client.redactor.redact(text) if client and not execution else text) or "run"
+            self.name = clean_name(client.redactor.redact_name(text) if client and not execution else text) or "run"
         self.ids: tuple[str, ...] = (
             run_id(self.service, self.name, self.execution),
             *(parent.ids[:MAX_ANCESTORS] if parent else ancestors),

@@ -27,7 +27,7 @@ class SpanWriter:
         self._resource = Resource()
         _set_attributes(self._resource, {"service.name": service, "service.version": release or None})
         self._redactor = redactor
-        self._redact_name = functools.lru_cache(maxsize=1024)(redactor.redact)
+        self._redact_name = functools.lru_cache(maxsize=1024)(redactor.redact_name)
         self._strip_text = None
         if fingerprint_key is not None:
             from mastwatch.progress.fingerprint import strip_text

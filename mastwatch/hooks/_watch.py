@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import os
 import re
@@ -13,6 +12,7 @@ from mastwatch.events import DEFAULT_SERVICE
 from mastwatch.hooks import _client, _table
 from mastwatch.hooks._advice import NudgeText
 from mastwatch.hooks._shield import logger, swallowed
+from mastwatch.privacy import markers
 from mastwatch.privacy.redact import Redactor, clean_name
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def watch(
 
     Args:
         endpoint: The service's URL. Else `MASTWATCH_ENDPOINT`, else `http://127.0.0.1:4318`.
-        service: This pipeline's name in pages and metrics. Else `MASTWATCH_SERVICE`.
+        service: This pipeline's name in pages and metrics. Else `MASTWATCH_SERVICE`, else the name that
+            OpenTelemetry's variables give the service.
         release: Its version. Else `MASTWATCH_RELEASE`.
         token: The service's sending token. Else `MASTWATCH_INGEST_TOKEN`.
         tls: For a private authority or a client certificate.
@@ -58,7 +59,8 @@ def watch(
         frameworks: The frameworks to attach to. By default, each one that the process imports.
         redact: Regular expressions to redact besides the built-in secret patterns.
         fingerprint_only: Send keyed hashes in place of all text. Also `MASTWATCH_FINGERPRINT_ONLY`.
-        fingerprint_key: Their key, which all processes of a run must share. Else `MASTWATCH_FINGERPRINT_KEY`.
+        fingerprint_key: The key of those hashes, and of the markers for what `redact` matches. Else
+            `MASTWATCH_FINGERPRINT_KEY`, else a key that is kept on this machine.
         guard: `True` stops a looping run with `RunStopped`. `"nudge"` first tells its model, twice. A function is
             called with the finding, and stops the run only if it returns `True`.
         nudge: The nudge's text, with any of the fields `{what}`, `{count}`, `{outcome}` and `{warning}`, or a
@@ -69,8 +71,9 @@ def watch(
     # Imported here so that `import mastwatch` stays quick.
     from mastwatch.hooks._attach import attach
 
+    key = markers.key_from(fingerprint_key) if fingerprint_key else None
     try:
-        redactor = Redactor([redact] if isinstance(redact, str) else redact)
+        redactor = Redactor([redact] if isinstance(redact, str) else redact, key=key)
     except re.error as error:
         raise ValueError(f"redact: not a regular expression: {error.msg}") from None
     if inspect.iscoroutinefunction(guard) or not (isinstance(guard, bool) or callable(guard) or guard == "nudge"):
@@ -78,7 +81,7 @@ def watch(
     if nudge is not None and guard != "nudge":
         raise ValueError('nudge needs guard="nudge"')
     client = _client.Client(
-        service=clean_name(str(service or os.environ.get("MASTWATCH_SERVICE") or DEFAULT_SERVICE).strip()),
+        service=clean_name(str(service or "").strip() or _service_from_environment()),
         release=clean_name(str(release or os.environ.get("MASTWATCH_RELEASE", ""))),
         redactor=redactor,
         detection=detection or {},
@@ -107,7 +110,7 @@ def watch(
         from mastwatch.hooks._stops import SettingsListener, StopListener
 
         private = fingerprint_only or switched_on("MASTWATCH_FINGERPRINT_ONLY")
-        key = _fingerprint_key(fingerprint_key) if private else None
+        key = (key or markers.default_key()) if private else None
         client.sender = Sender(client.connection, SpanWriter(client.service, client.release, redactor, key))
         client.stops = StopListener(client.connection) if stoppable else None
         client.settings = SettingsListener(client.connection, client.guard) if client.guard else None
@@ -115,9 +118,14 @@ def watch(
     _client.replace(client)
 
 
-def _fingerprint_key(given: str | None) -> bytes:
-    secret = given or os.environ.get("MASTWATCH_FINGERPRINT_KEY")
-    return hashlib.sha256(os.fsencode(secret)).digest() if secret else os.urandom(32)
+def _service_from_environment() -> str:
+    # Imported here so that `import mastwatch` stays quick.
+    from urllib.parse import unquote
+
+    pairs = (pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
+    attributes = {key.strip(): unquote(value) for key, _, value in pairs}
+    names = os.environ.get("MASTWATCH_SERVICE"), os.environ.get("OTEL_SERVICE_NAME"), attributes.get("service.name")
+    return next((name.strip() for name in names if name and name.strip()), DEFAULT_SERVICE)
 
 
 def flush(timeout: float = 5.0) -> bool:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, product
 from operator import attrgetter
 from typing import Any
 
 from mastwatch.events import MAX_TAGS, Event
+from mastwatch.privacy.markers import credential_marker, pseudonym
 
 MAX_NAME_CHARS = 200
 
@@ -39,14 +39,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKER = re.compile(r"\[redacted:(?:[0-9a-f]{8}|[a-z]{6})\]|\n\[cut:[a-z]{6}\]\n")
 # Room for the cut's marker, and for a redaction on either side of it.
 _CUT_ROOM = 64
-
-# A secret's tag keeps different secrets apart. The key never leaves the process, so a tag cannot confirm a guess.
-_TAG_KEY = os.urandom(16)
-
-
-def _secret_tag(secret: str) -> str:
-    """It looks like an id, as the secret did. As a word, a fresh token in each call would pass for news."""
-    return hashlib.blake2b(secret.encode("utf-8", "surrogatepass"), digest_size=4, key=_TAG_KEY).hexdigest()
 
 
 def _tag(text: str, letters: int = 6) -> str:
@@ -76,7 +68,8 @@ def clean_name(name: str) -> str:
 class Redactor:
     """Redacts the built-in kinds of secret, and whatever the regular expressions in `patterns` match."""
 
-    def __init__(self, patterns: Sequence[str] = (), max_chars: int = 16_000) -> None:
+    def __init__(self, patterns: Sequence[str] = (), max_chars: int = 16_000, key: bytes | None = None) -> None:
+        """`key` is for the markers that identify what they stand for. Without it, the default key is used."""
         # RE2 is loaded here, so that importing the package stays light.
         from mastwatch.privacy.secrets import shared_finder
         from mastwatch.privacy.user_patterns import user_pattern
@@ -86,7 +79,7 @@ class Redactor:
         self._finder()
         for pattern in self._patterns:
             self._compiled(pattern)
-        self._max_chars = max_chars
+        self._max_chars, self._key = max_chars, key
 
     def clean(self, event: Event) -> None:
         """Redact, cut and repair the event in place. Cleaning it again changes nothing."""
@@ -101,7 +94,7 @@ class Redactor:
     def clean_all(self, events: Sequence[Event]) -> None:
         """As `clean`, but much faster for many: one search through all their texts finds the few that need work."""
         gates = [self._finder().any_candidate, *(self._compiled(pattern).in_lines for pattern in self._patterns)]
-        texts = list({text for event in events for text in (event.text, event.args, event.result) if text})
+        texts = list({text: None for event in events for text in (event.text, event.args, event.result) if text})
         unclean = texts if None in gates else _unclean(texts, gates, self._max_chars)
         cleaned = {text: self._clean_text(text) for text in unclean}
         for event in events if cleaned else ():
@@ -113,8 +106,8 @@ class Redactor:
     def _clean_names(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.user or event.tags:
-                event.user = clean_name(self.redact(event.user))
-                event.tags = tuple(clean_name(self.redact(tag)) for tag in event.tags[:MAX_TAGS])
+                event.user = clean_name(self.redact_name(event.user))
+                event.tags = tuple(clean_name(self.redact_name(tag)) for tag in event.tags[:MAX_TAGS])
         # Names are nearly always fine, and one look at them all shows that.
         names = list(filter(None, chain.from_iterable(map(_names_of, events))))
         joined = "".join(names)
@@ -130,14 +123,26 @@ class Redactor:
 
     def redact(self, text: str) -> str:
         """Return `text` with each secret replaced by `[redacted:TAG]`."""
-        spans = self._finder().find(text)
+        return self._redact(text, is_name=False)
+
+    def redact_name(self, name: str) -> str:
+        """As `redact`, for the name of a user or a run, which must stay that one's name in every process."""
+        return self._redact(name, is_name=True)
+
+    def _redact(self, text: str, *, is_name: bool) -> str:
+        credentials = self._finder().find(text)
+        spans = list(credentials)
         for pattern in map(self._compiled, self._patterns):
             spans += [match.span() for match in pattern.regex.finditer(_storable(text))]
         if not spans:
             return text
+        credential_starts = sorted(start for start, _ in credentials)
         pieces, done = [], 0
         for start, end in _outside_markers(_merged(spans), text):
-            pieces += [text[done:start], f"[redacted:{_secret_tag(text[start:end])}]"]
+            holds_credential = bisect_left(credential_starts, start) < bisect_left(credential_starts, end)
+            hidden = text[start:end]
+            is_numbered = not is_name and (holds_credential or not self._patterns)
+            pieces += [text[done:start], credential_marker(hidden) if is_numbered else pseudonym(hidden, self._key)]
             done = end
         return "".join([*pieces, text[done:]])
 
@@ -160,8 +165,8 @@ class Redactor:
 def _unclean(texts: list[str], gates: list[Any], max_chars: int) -> list[str]:
     """Return the texts that are too long or not storable, or in which one of the RE2 patterns in `gates` matches."""
     found = {text for text in texts if len(text) > max_chars or _storable(text) != text}
-    texts = [text for text in texts if text not in found]
-    lines = [text.encode() for text in texts]
+    searched = [text for text in texts if text not in found]
+    lines = [text.encode() for text in searched]
     joined = b"\n".join([b"", *lines])
     # Each text's part begins with the line break before it, as a match at its start may.
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
@@ -169,10 +174,11 @@ def _unclean(texts: list[str], gates: list[Any], max_chars: int) -> list[str]:
         at = 0
         while at < len(joined) and (match := gate.search(joined, at)):
             # A match at the very end, which can only be empty, counts for the last text.
-            number = min(bisect_right(starts, match.start()), len(texts))
-            found.add(texts[number - 1])
+            number = min(bisect_right(starts, match.start()), len(searched))
+            found.add(searched[number - 1])
             at = starts[number]
-    return list(found)
+    # Secrets are numbered in the order in which they are met, so that must be the order of the events.
+    return [text for text in texts if text in found]
 
 
 def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -13,9 +13,11 @@ _FIELD_NAME = re.compile("(?i:password)[0-9]")
 _OPENING_QUOTE = re.compile(r"""[bfru@]?(\\{0,15})("{3}|'{3}|["'](?!, )|`(?![ .,]))""")
 _QUOTE_OR_BREAK = re.compile(r"""(?<!\\)(\\*+)(["'`\n])""")
 _CODE = re.compile(r"[\w.]{1,80}[(\[]|(?:none|null|true|false|str|string|self|this)\b|[$<{\[(*`]", re.IGNORECASE)
-# Punctuation belongs to the value unless it ends the word or leads to the next `name=`.
+# Punctuation belongs to the value unless it ends the word or leads to the next `name=`. Chinese and Japanese put no
+# space after their commas and full stops, so those always end it.
 _BARE = re.compile(
-    r"""(?:[^\s"'\\,;&)}\]<]|\\(?![nrt"'\\])|[,;&)}\]<](?![\s"'\\,;&)}\]/]|$|[\w. -]{1,40}=))++""",
+    r"""(?:[^\s"'\\,;&)}\]<\u3001\u3002\uff0c\uff1b]|\\(?![nrt"'\\])"""
+    r"""|[,;&)}\]<](?![\s"'\\,;&)}\]/]|$|[\w. -]{1,40}=))++""",
 )
 _REST_OF_LINE = re.compile(r"""[^\r\n"'\\]*+""")
 _BRACED = re.compile(r"""\{([^{}"'\s]{1,200})\}""")
@@ -33,8 +35,8 @@ def values_at(text: str, at: int, *, whole_line: bool = False) -> list[Span]:
     """
     if text.startswith("[redacted:", at):
         return []
-    if quoted := _quoted(text, at):
-        return [quoted[0]]
+    if string := quoted(text, at):
+        return [string[0]]
     if (braced := _BRACED.match(text, at)) and not is_plain(braced[1]):
         return [braced.span(1)]
     if text.startswith(("[", "{", "('", '("'), at):
@@ -61,7 +63,7 @@ def is_chosen(word: str) -> bool:
     return len(word) >= _SHORTEST_CHOSEN and sum(map(str.isalpha, word)) > 2 and not _FIELD_NAME.fullmatch(word)
 
 
-def _quoted(text: str, at: int) -> tuple[Span, int] | None:
+def quoted(text: str, at: int) -> tuple[Span, int] | None:
     """Return a string's content and where the string ends, in JSON within JSON to any usual depth."""
     opening = _OPENING_QUOTE.match(text, at)
     if opening is None:
@@ -89,8 +91,8 @@ def _values_inside(text: str, at: int) -> list[Span]:
             if not _CODE.match(text, at) and not _OPENING_QUOTE.match(text, at) and (bare := _BARE.match(text, at)):
                 spans.append(bare.span())
                 at = bare.end()
-        elif quoted := _quoted(text, mark.start()):
-            span, at = quoted
+        elif string := quoted(text, mark.start()):
+            span, at = string
             if not _KEY_END.match(text, at):
                 spans.append(span)
         else:

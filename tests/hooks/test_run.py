@@ -234,3 +234,24 @@ def test_a_full_table_forgets_its_oldest_entries_and_counts_them():
         table[key] = key
     assert table.values() == [997, 998, 999]
     assert mastwatch.stats()["forgotten"] - before == 997
+
+
+@pytest.mark.parametrize(
+    ("variables", "named", "service"),
+    [
+        ({"OTEL_SERVICE_NAME": "billing"}, None, "billing"),
+        ({"OTEL_SERVICE_NAME": "billing"}, "mine", "mine"),
+        ({"OTEL_SERVICE_NAME": "billing", "MASTWATCH_SERVICE": "shop"}, None, "shop"),
+        ({"OTEL_SERVICE_NAME": " ", "OTEL_RESOURCE_ATTRIBUTES": "team=a, service.name=help%20desk"}, None, "help desk"),
+        ({}, None, "default"),
+    ],
+)
+def test_a_service_that_is_not_named_takes_the_name_that_opentelemetry_has(
+    sink, monkeypatch, variables, named, service
+):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    sink.watch(service=named)
+    with mastwatch.run("r"):
+        pass
+    assert {event.service for event in sink.events()} == {service}

@@ -1,5 +1,8 @@
 import json
+import os
 import re
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -94,6 +97,44 @@ NAMED = [
     ("echo swordfish | docker login --password-stdin", "swordfish"),
     ('get(url, auth=("bob", "swordfish"))', "swordfish"),
     ("İİİİ 密码 password: пароль1", "пароль1"),
+    # A field beside the value says that it is a password.
+    ('{"element": "Password input field", "ref": "e12", "text": "swordfish"}', "swordfish"),
+    ('{"fields": [{"name": "Password", "type": "textbox", "ref": "e5", "value": "sword fish"}]}', "fish"),
+    ('{"input_text": "swordfish", "index": 4, "selector": "input[name=\'passwd\']"}', "swordfish"),
+    (json.dumps({"call": json.dumps({"text": "swordfish", "label": "Mot de passe"})}), "swordfish"),
+    ("I will call type({'type': 'password', 'id': 7, 'value': 'swordfish'}) next", "swordfish"),
+    ('fill(value="swordfish", placeholder="Your password")', "swordfish"),
+    (f'{{"label": "API key", "required": true, "text": "{BODY}"}}', BODY),
+    ("await page.getByRole('textbox', { name: 'Password' }).fill('swordfish');", "swordfish"),
+    ('driver.find_element(By.ID, "password").send_keys("swordfish")', "swordfish"),
+    ('- textbox "Password" [active] [ref=e5]: swordfish', "swordfish"),
+    ('<input type="password" class="wide" value="swordfish">', "swordfish"),
+    # A column under a secret's name.
+    (f'{{"columns": ["user", "api_key"], "rows": [["bob", "{BODY}"], [7, null]]}}', BODY),
+    ('{"data": [["swordfish", "bob"]], "fields": [{"name": "password"}, {"name": "user"}]}', "swordfish"),
+    ("[('id', 'password', 'role'), (1, 'swordfish', 'admin')]", "swordfish"),
+    (f"Access key ID,Secret access key\r\nbob,{BODY}\r\n", BODY),
+    ('"name";"password";"note"\n"Bob; jr";"swordfish";""', "swordfish"),
+    (json.dumps({"output": "user\tpassword\nbob\tswordfish", "code": 0}), "swordfish"),
+    ("| user | Password |\n|---|---|\n| bob | swordfish |", "swordfish"),
+    (" id | password_hash | role\n----+---+---\n  1 | swordfish | admin\n(1 row)", "swordfish"),
+    ("USER   PASSWORD    AGE\nbob    swordfish   3d", "swordfish"),
+    # A list of arguments, and a command's standard input.
+    ('["tool", "--password", "swordfish"]', "swordfish"),
+    ("['keytool', '-storepass', 'swordfish', '-list']", "swordfish"),
+    ("args:\n  - --db-password\n  - swordfish", "swordfish"),
+    ("echo 'swordfish' | sudo -S apt update", "swordfish"),
+    ("sudo -kS id <<< 'swordfish'", "swordfish"),
+    ("echo bob:swordfish | chpasswd", "swordfish"),
+    # Other names for a password, and other languages.
+    ("SMTP_PW=swordfish", "swordfish"),
+    (f'{{"sessionid": "{BODY}"}}', BODY),
+    ("token mwt_" + "0123456789abcdef" * 3, "0123456789abcdef"),
+    *((f"{word}: swordfish", "swordfish") for word in ("Passwort", "Contraseña", "senha", "ПАРОЛЬ", "비밀번호")),
+    ("密码\uff1aswordfish\uff0c谢谢", "swordfish"),
+    ("パスワードはhunter2です", "hunter2"),
+    (json.dumps({"密码": "swordfish"}), "swordfish"),
+    ("用户,密码\n张三,swordfish", "swordfish"),
 ]
 INNOCENT = [
     "Reset your password if the token expired; the key is under the mat.",
@@ -111,6 +152,16 @@ INNOCENT = [
     f'Bad token, request_id: {BODY}; then {{"idempotency_key": "{BODY}"}}',
     "check(password1, password2); hash the password (sha256); password 2026-01-01T10",
     "usage: login <password> <token>",
+    '{"element": "Forgot password link", "ref": "e3", "text": "Forgot password?"}',
+    '{"role": "tool", "name": "reset_password", "content": "A link was sent"}',
+    '{"title": "Reset your password", "id": 4, "text": "Open the settings first"}',
+    '{"columns": ["token", "price"], "rows": [["ETH", 3100], ["Ethereum Classic", 20]]}',
+    "model,max_tokens,password_changed\nsmall,1000000000,2026-01-01",
+    "def connect(\n    host, user, password,\n    port, retries, timeout,\n):",
+    "First, enter your password\nThen, press the button.",
+    '["login", "--password", "--verbose"]',
+    f'{{"session_id": "{BODY}", "sessionId": "{BODY}", "resenha": "muito bom"}}',
+    "忘记密码了怎么办",
 ]
 
 
@@ -150,6 +201,47 @@ def test_json_arguments_stay_json():
 def test_equal_secrets_stay_equal_and_different_ones_different():
     first, again, other = (Redactor().redact(f"password={word}") for word in ("one", "one", "two"))
     assert first == again != other
+
+
+def markers_in_a_new_process(state_home, secret, user, **variables):
+    code = """
+import sys
+from mastwatch.events import Event
+from mastwatch.privacy.redact import Redactor
+event = Event(kind="run_start", text=f"password={sys.argv[1]} for {sys.argv[2]}", user=sys.argv[2])
+Redactor([r"\\w+@\\w+"]).clean_all([event])
+print(event.text, event.user)"""
+    environment = {**os.environ, "XDG_STATE_HOME": str(state_home), **variables}
+    return MARKER.findall(
+        subprocess.check_output([sys.executable, "-c", code, secret, user], env=environment, text=True)
+    )
+
+
+def test_a_relaunched_job_has_the_same_markers_and_they_confirm_no_guess(tmp_path):
+    password, address, user = markers_in_a_new_process(tmp_path / "a", "hunter2", "ann@example")
+    assert address == user
+    assert markers_in_a_new_process(tmp_path / "a", "hunter2", "ann@example") == [password, user, user]
+    assert (tmp_path / "a" / "mastwatch" / "key").stat().st_mode & 0o077 == 0
+    # A wrong guess at a password gives the marker that the right one does, even with the key.
+    wrong_guess, _, other_user = markers_in_a_new_process(tmp_path / "a", "swordfish", "bob@example")
+    assert (wrong_guess, other_user != user) == (password, True)
+    # Without the key, the right guess at a user gives another marker.
+    assert markers_in_a_new_process(tmp_path / "b", "hunter2", "ann@example")[2] != user
+
+
+def test_machines_that_share_a_key_agree_on_users_and_keep_no_file(tmp_path):
+    one, two = (
+        markers_in_a_new_process(tmp_path / machine, "hunter2", "ann@example", MASTWATCH_FINGERPRINT_KEY="shared")
+        for machine in "ab"
+    )
+    assert (one, list(tmp_path.iterdir())) == (two, [])
+
+
+def test_text_is_redacted_where_no_key_can_be_kept(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    assert MARKER.fullmatch(Redactor(["ann"]).redact("ann"))
+    assert "set MASTWATCH_FINGERPRINT_KEY" in caplog.text
 
 
 def test_a_marker_from_the_first_releases_hook_is_left_as_it_is():
@@ -274,8 +366,22 @@ def test_a_users_pattern_means_what_it_does_in_python(pattern, text, slow, caplo
         "password-",
         "echo a|",
         "A_KEY=",
+        '{"name":"password",',
+        '["password",["',
+        "password,a\n",
+        "a,password\n",
+        ":'password, ",
+        "password ",
+        "<input password",
+        "密码",
+        "sudo -S",
     ],
 )
 def test_hostile_text_finishes(unit):
     # A quadratic pattern would need minutes for this much.
     assert len(cleaned(text=unit * (100_000 // len(unit))).text) <= 16_000
+
+
+def test_every_row_of_a_table_is_redacted_and_what_follows_it_is_not():
+    redacted = Redactor().redact("Found:\nuser,password\nann,apple\nbob,\ncy,cherry\nDone.\nnext,step")
+    assert MARKER.sub("_", redacted) == "Found:\nuser,password\nann,_\nbob,\ncy,_\nDone.\nnext,step"
