@@ -20,9 +20,9 @@ os.environ.update(
 # A developer's own keys and settings must not steer a test to a real service.
 for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "MASTWATCH_", "OPENAI_", "OTEL_"))]:
     del os.environ[name]
-# The key that redaction keeps must not be written to the developer's home.
+# The key that redaction keeps, and the record of an outage, must not be written to the developer's home.
 _state_home = tempfile.TemporaryDirectory(prefix="mastwatch-state-")
-os.environ["XDG_STATE_HOME"] = _state_home.name
+os.environ["XDG_STATE_HOME"] = os.environ["XDG_DATA_HOME"] = _state_home.name
 
 # The frameworks load millions of objects, which the collector would look through again and again.
 gc.set_threshold(50_000, 20, 100)

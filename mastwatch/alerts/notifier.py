@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -14,6 +15,7 @@ from mastwatch.alerts.alert import Alert, issue_alert, outage_alert
 from mastwatch.alerts.batch import Batch, Result
 from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.outage import OutageAlarm
+from mastwatch.alerts.outage_file import OutageFile
 from mastwatch.alerts.schedule import CLAIM_SECONDS, Schedule
 from mastwatch.alerts.targets import Target, configured_targets
 from mastwatch.alerts.transport import Answer, Transport
@@ -35,7 +37,7 @@ class Notifier:
         self._settings = settings
         self._metrics = metrics
         # Threads of its own for each, so that a slow target delays no other.
-        self._couriers = [_Courier(target, store, metrics) for target in self.targets]
+        self._couriers = [_Courier(target, store, metrics, settings.data_dir) for target in self.targets]
         self._threads = [thread for courier in self._couriers for thread in (courier.thread, courier.alarm_thread)]
         metrics.recent_pages.seconds = settings.alerts.hold_seconds
         for target in self.targets:
@@ -94,14 +96,14 @@ def _add_latest(connection: sa.Connection, target: str, alerts: Sequence[Alert],
 class _Courier:
     """Its own thread does all the work on the store. Each batch is sent on a thread that does nothing else."""
 
-    def __init__(self, target: Target, store: Store, metrics: Metrics) -> None:
+    def __init__(self, target: Target, store: Store, metrics: Metrics, data_dir: Path) -> None:
         self._target = target
         self._schedule = Schedule(target, store, metrics)
         self._transport = Transport(target)
         self._sending: dict[str, Batch] = {}
         self._results: dict[str, list[Result]] = {}
         self._renewed = self._next_request = 0.0
-        self.alarm = OutageAlarm(target, self._post)
+        self.alarm = OutageAlarm(target, self._post, OutageFile(data_dir, target.name))
         self.thread = Background(f"deliver-{target.name}", self._deliver, POLL_SECONDS, metrics, last_round=True)
         self.alarm_thread = Background(
             f"outage-{target.name}", lambda: self.alarm.ring(time.monotonic()), OUTAGE_POLL_SECONDS, metrics
