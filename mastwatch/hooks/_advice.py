@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from mastwatch.events import Event
+from mastwatch.findings import SECOND_OPINION, Finding
 from mastwatch.hooks._shield import logger
 from mastwatch.providers.advice import SEPARATOR
-
-if TYPE_CHECKING:
-    from mastwatch.findings import Finding
 
 DEFAULT_NUDGE = (
     "[Loop warning] You have repeated {what} {count} times, and nothing new has come of it. {outcome} "
@@ -53,9 +50,11 @@ class NudgeText:
             except Exception:
                 logger.exception("the nudge function failed; the default text is used")
         warning = _LAST_WARNING if last else ""
-        return self._template.format(
-            what=_what(loop, step), count=loop.count, outcome=_outcome(step), warning=warning
-        ).strip()
+        if loop.detector == SECOND_OPINION:
+            what, outcome = "the same kind of step", f'A reviewer of your steps says: "{loop.reasoning}"'
+        else:
+            what, outcome = _what(loop, step), _outcome(step)
+        return self._template.format(what=what, count=loop.count, outcome=outcome, warning=warning).strip()
 
 
 def _what(loop: Finding, step: Event) -> str:

@@ -12,7 +12,7 @@ from mastwatch.engine.record import RunRecord
 from mastwatch.judge.answer import Answer, JudgeVerdict
 from mastwatch.judge.cause import Cause
 from mastwatch.judge.schedule import Trigger
-from mastwatch.store import Store, runs
+from mastwatch.store import Store, runs, ungrouped
 from mastwatch.store.database import upsert
 from mastwatch.store.schema import judge_checks, judge_samples
 from mastwatch.taxonomy import MODES
@@ -116,6 +116,8 @@ class JudgeRecords:
             if not sample:
                 return False
             common |= {"service": run.service, "release": run.release}
+            # Comparisons of releases count the sample when the run is next grouped.
+            ungrouped.add(connection, [run.id])
             rows = [common | {"mode": mode, "answer": answer} for mode, answer in sample.items()]
             insert = upsert(connection, judge_samples).values(rows).on_conflict_do_nothing()
             return bool(connection.scalars(insert.returning(judge_samples.c.mode)).all())

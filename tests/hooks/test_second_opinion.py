@@ -57,7 +57,6 @@ def test_the_guard_stops_the_run_and_its_web_page_lists_the_checks(live):
     assert all(text in web_page for text in ("Second opinions", REASON, "Not yet confirmed", "This raised the alert"))
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="the nudge does not carry the reason yet")
 def test_a_run_that_ignores_both_nudges_is_stopped(live):
     mastwatch.watch(live.url, guard="nudge")
     heard = []
