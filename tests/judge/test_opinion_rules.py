@@ -140,6 +140,7 @@ def test_patience_runs_out_when_the_answers_stop():
         ({"disabled": ["second_opinion"]}, None),
         ({"overrides": [{"tool": "search", "disabled": ["second_opinion"]}]}, None),
         ({"overrides": [{"tool": "search", "disabled": ["loop"]}]}, None),
+        ({"overrides": [{"service": "default", "disabled": ["loop"]}]}, None),
         ({"overrides": [{"tool": "search", "max_wait_seconds": 9000}]}, None),
         ({"overrides": [{"tool": "search", "repeats": 50}]}, 54),
         ({"overrides": [{"tool": "other", "disabled": ["loop"]}]}, 20),
@@ -195,6 +196,11 @@ def test_a_series_of_runs_for_one_subject_pages_once_when_confirmed():
     assert (played.steps[:2], page.run, page.count, page.tokens_wasted) == ([6, 8], "run-7", 11, 5500)
     assert (page.pattern, page.summary.endswith(REASON)) == ("relaunch", True)
     assert played.questions[0].count("OPS-614.") == 6
+
+
+def test_a_service_can_keep_its_text_from_the_model():
+    private = [{"service": "default", "disabled": ["second_opinion"]}]
+    assert Played([*series(12), *fresh_steps(60)], always("stuck"), overrides=private).questions == []
 
 
 def test_a_series_that_works_is_asked_about_ever_less_often_and_a_batch_never():

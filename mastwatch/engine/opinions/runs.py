@@ -117,13 +117,12 @@ def weigh(record: RunRecord, opinion: Opinion, config: DetectionConfig) -> tuple
 
 def is_overridden(page: Signal, record: RunRecord, config: DetectionConfig) -> bool:
     """Whether the user's settings allow this repetition. What they allow the rules, they allow the model too."""
-    service = record.service
-    rules = rules_for(config, service, page.agents[0] if page.agents else "", page.tool)
+    rules = rules_for(config, record.service, page.agents[0] if page.agents else "", page.tool)
     if SECOND_OPINION in rules.disabled:
         return True
-    # To switch the rules off for a whole service is to rely on the model alone, and is no allowance.
+    # To switch the rules off everywhere is to rely on the model alone, so only an override counts.
     counterpart = "loop" if page.tool else "dialogue"
-    if counterpart in rules.disabled and counterpart not in rules_for(config, service, "", None).disabled:
+    if counterpart in rules.disabled and counterpart not in config.disabled:
         return True
     may_wait_longer = page.tool and rules.max_wait_seconds > _DEFAULTS.max_wait_seconds
     if may_wait_longer and (_seconds(page, record) or 0.0) < rules.max_wait_seconds:
