@@ -22,6 +22,7 @@ MAX_AGENTS = 50
 MAX_TOOLS = 50
 MAX_INCIDENTS = 32
 _URGENCY = ("warned", "suspended", "muted", "firing")
+_MAX_CLOCK_LEAD_SECONDS = 86_400
 
 
 class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -162,6 +163,18 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     def looping(self) -> bool:
         """Whether one of its incidents is firing or muted. That incident may be a budget's rather than a loop's."""
         return bool(self.loops) and any(incident.is_active for incident in self.loops)
+
+    @property
+    def began(self) -> float:
+        """When the run began by its sender's clock, since spans can arrive late or many runs' in one batch.
+
+        A run cannot begin after it has arrived. If the sender's clock is ahead, this is just after the arrival, by
+        a thousandth of the difference, which keeps the runs of one batch in order.
+        """
+        time, arrival = self.first_time, self.first_arrival
+        if time is None or time <= 0:
+            return arrival
+        return time if time <= arrival else arrival + min(time - arrival, _MAX_CLOCK_LEAD_SECONDS) / 1_000
 
     @property
     def seconds(self) -> float:

@@ -35,6 +35,8 @@ class Fleet:
         """A page fires for at least `quiet_seconds`. Raises `ValueError` for a `memory` that cannot be read."""
         saved = msgspec.msgpack.decode(memory, type=_Memory) if memory else _Memory()
         self.baselines = baselines.Baselines(saved.histories)
+        self.loop_runs: set[tuple[str, str]] = set()
+        """Each run that the latest `read` found in a loop, with the loop's id. A loop's finding names only a few."""
         self._loops = loops.LoopsAcrossRuns(quiet_seconds, saved.streaks)
         self._budgets = budgets.SharedBudgets(quiet_seconds, saved.accounts)
 
@@ -58,6 +60,7 @@ class Fleet:
         With `consult`, long series of runs get second opinions. An answer that takes time comes back as a note.
         """
         found: dict[str, Finding] = {}
+        self.loop_runs = set()
         for note in sorted(notes, key=lambda note: note.place.time or note.at):
             rules = rules_for(config, note.place.service, "", None)
             try:
@@ -72,6 +75,7 @@ class Fleet:
                 if finding.detector not in rules.disabled:
                     finding.muted = "shadow" if rules.shadow and finding.severity == "page" else None
                     found[finding.id] = finding
+                    self.loop_runs.update((run_id, finding.id) for run_id in finding.runs)
         return list(found.values())
 
     def _findings(self, note: Note, rules: DetectionConfig) -> Iterator[Finding]:
