@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from mastwatch.config.scope import ServiceScope
 from mastwatch.engine.record import RunRecord
 from mastwatch.store import deletions
-from mastwatch.store.database import Store
+from mastwatch.store.database import Store, chunks
 from mastwatch.store.schema import erasures, runs
 
 Kind = Literal["user", "conversation"]
@@ -48,22 +48,23 @@ def delete_stored(store: Store, kind: Kind, name: str, now: float) -> int:
             return deleted
 
 
-class RecentErasures:
-    """What a pipeline checks its runs against. They are kept for `runs.forget_seconds`."""
+def erased_among(connection: sa.Connection, records: Iterable[RunRecord]) -> list[str]:
+    """Return the ids of the runs that had begun when their user or conversation was erased.
 
-    def __init__(self, connection: sa.Connection | None = None) -> None:
-        self._erased: dict[tuple[str, str], list[tuple[ServiceScope, float]]] = defaultdict(list)
-        for row in connection.execute(erasures.select()) if connection else ():
-            self._erased[row.kind, row.digest].append((ServiceScope.of(row.scope), row.created))
-
-    def among(self, records: Iterable[RunRecord]) -> list[str]:
-        """Return the ids of the runs that had begun when their user or conversation was erased."""
-        return [record.id for record in records if self._covers(record)] if self._erased else []
-
-    def _covers(self, record: RunRecord) -> bool:
-        return any(
-            record.first_arrival <= erased_at and scope.covers(record.service)
-            for kind, name in (("user", record.user), ("conversation", record.conversation))
-            if name
-            for scope, erased_at in self._erased.get((kind, digest_of(name)), ())
-        )
+    An erasure is remembered for `runs.forget_seconds`.
+    """
+    if connection.scalar(sa.select(erasures.c.seq).limit(1)) is None:
+        return []
+    by_name: dict[tuple[str, str], list[RunRecord]] = defaultdict(list)
+    for record in records:
+        for kind, name in (("user", record.user), ("conversation", record.conversation)):
+            if name:
+                by_name[kind, digest_of(name)].append(record)
+    erased = {
+        record.id
+        for digests in chunks([digest for _, digest in by_name])
+        for row in connection.execute(erasures.select().where(erasures.c.digest.in_(digests)))
+        for record in by_name.get((row.kind, row.digest), ())
+        if record.first_arrival <= row.created and ServiceScope.of(row.scope).covers(record.service)
+    }
+    return sorted(erased)

@@ -1,3 +1,5 @@
+import pytest
+
 from mastwatch.server.service import apply_retention
 from mastwatch.store import retention, schema
 from tests.support.rig import Rig
@@ -29,3 +31,34 @@ def test_an_endless_run_cannot_outgrow_the_store_and_still_pages(store, monkeypa
     rig.crash()
     rig.send(run.stuck())
     assert (rig.story(), rig.run(run).tool_calls) == (["firing"], 612)
+
+
+def test_a_service_may_keep_its_runs_for_less_time_or_for_more(store, monkeypatch):
+    monkeypatch.setattr(retention, "EVENTS_PER_STEP", 5)
+    rules = [{"service": "red-*", "days": 7}, {"service": "red-bank", "days": 90}]
+    rig = Rig(store, retention={"services": rules}, runs={"forget_seconds": 100 * DAY})
+    scripts = {service: Script("run", service) for service in ("red-bank", "red-shop", "blue-shop")}
+    live = Script("live", "red-shop")
+    rig.send([span for script in scripts.values() for span in script.busy() + script.end()] + live.busy())
+    rig.send(live.busy(2), after=6 * DAY)
+
+    def kept_after(days):
+        rig.now += days * DAY
+        apply_retention(rig.context)
+        return {service for service, script in scripts.items() if rig.run(script)}, rig.rows(schema.events)
+
+    assert kept_after(2) == ({"red-bank", "blue-shop"}, 13 + 13 + 2)
+    assert kept_after(30) == ({"red-bank"}, 13)
+    assert kept_after(60) == (set(), 0)
+
+
+@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
+def test_gaps_that_deletions_leave_do_not_count_towards_the_size(store):
+    with store.write() as connection:
+        connection.exec_driver_sql(
+            "INSERT INTO events (uid, run_id, position, arrived, body) "
+            "SELECT n, 'run', n, 0, 'text' FROM generate_series(1, 40000) AS n"
+        )
+        full = retention.used_bytes(connection)
+        connection.execute(schema.events.delete().where(schema.events.c.seq.between(2_000, 31_999)))
+        assert retention.used_bytes(connection) == pytest.approx(full / 4, rel=0.1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Literal
 
 import msgspec
@@ -107,8 +107,9 @@ class Assembler:
         counts, self._out.blind_spots = self._out.blind_spots, Counter()
         return counts
 
-    def dump(self) -> bytes:
-        parts = self._holding.dump(), self._logs.dump(), self._claims.dump(), self._joiner.dump()
+    def dump(self, deleted_runs: Set[str] = frozenset()) -> bytes:
+        """Leave out the runs with these ids, whose open calls and names must not be stored again."""
+        parts = self._holding.dump(), self._logs.dump(), self._claims.dump(), self._joiner.dump(deleted_runs)
         state = _State(self._timers, self._out.events, self._clock, *parts)
         return msgspec.msgpack.encode({"version": _VERSION, "state": state})
 

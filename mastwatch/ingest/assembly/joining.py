@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import msgspec
 
 from mastwatch.bounded import Table
-from mastwatch.events import stable_id
+from mastwatch.events import run_id, stable_id
 from mastwatch.ingest.assembly import twins
 from mastwatch.ingest.assembly.run import Output, Run
 from mastwatch.ingest.assembly.twins import Report
@@ -200,8 +200,15 @@ class Joiner:
         for table in (self.runs, self._links, self._offers, self._replies):
             table.expire(now)
 
-    def dump(self) -> JoiningState:
-        return JoiningState(self.runs.dump(), self._links.dump(), self._offers.dump(), self._replies.dump())
+    def dump(self, deleted_runs: Set[str]) -> JoiningState:
+        runs = self.runs.dump()
+        if deleted_runs:
+            runs = [
+                (key, (at, run))
+                for key, (at, run) in runs
+                if run_id(run.service, run.name, run.execution) not in deleted_runs
+            ]
+        return JoiningState(runs, self._links.dump(), self._offers.dump(), self._replies.dump())
 
     def load(self, state: JoiningState) -> None:
         self.runs.load(state.runs)

@@ -13,8 +13,8 @@ from mastwatch.server.context import Context
 from mastwatch.store import erasures
 
 _REDACTED = (
-    "This id is redacted before it is stored, so the runs that had it cannot be found by it. "
-    "Erase their conversations, and send an id that is not personal data."
+    "This id is redacted before it is stored, and no run has its marker. If there should be one, "
+    "check that this node has the MASTWATCH_FINGERPRINT_KEY that the marker was made with."
 )
 
 router = APIRouter(tags=["erasure"])
@@ -23,8 +23,7 @@ router = APIRouter(tags=["erasure"])
 @router.delete("/users/{user:path}")
 def erase_user(user: Name, context: ContextDep, service: ServicePattern | None = None) -> dict[str, Any]:
     """Delete every run of this user, with its events and findings. `runs` says how many were stored."""
-    redactor = Redactor(context.settings.privacy.redact, context.settings.limits.text_chars)
-    return _erase(context, "user", user, service) | {"hint": _REDACTED if redactor.redact(user) != user else None}
+    return _erase(context, "user", user, service)
 
 
 @router.delete("/conversations/{conversation:path}")
@@ -37,9 +36,13 @@ def erase_conversation(
 
 def _erase(context: Context, kind: erasures.Kind, name: str, service: str | None) -> dict[str, Any]:
     scope = ServiceScope.of([service]) if service else context.scope
-    store, stored_name, now = context.store.within(scope), clean_name(name), context.clock()
-    digest = erasures.digest_of(stored_name)
+    store, now = context.store.within(scope), context.clock()
+    # Runs from before a redaction pattern was added have the id itself, and later ones have its marker.
+    marker = Redactor(context.settings.privacy.redact).redact_name(name)
+    stored_names, digest = {clean_name(name), clean_name(marker)}, erasures.digest_of(name)
     with store.write() as connection:
-        erasures.remember(connection, kind, stored_name, scope, now)
+        for stored_name in stored_names:
+            erasures.remember(connection, kind, stored_name, scope, now)
         context.audit(connection, f"{kind}.erase", digest, scope.patterns)
-    return {"runs": erasures.delete_stored(store, kind, stored_name, now), "audit_subject": digest}
+    runs = sum(erasures.delete_stored(store, kind, stored_name, now) for stored_name in stored_names)
+    return {"runs": runs, "audit_subject": digest, "hint": _REDACTED if marker != name and not runs else None}

@@ -17,6 +17,7 @@ from mastwatch.alerts.alert import Alert
 from mastwatch.alerts.targets import REMINDER_SECONDS
 from mastwatch.engine import Engine
 from mastwatch.engine.changes import Changes
+from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, run_id
 from mastwatch.findings import Finding
 from mastwatch.server.context import Context
@@ -27,7 +28,7 @@ from mastwatch.server.pipeline.inbox import Stored
 from mastwatch.server.pipeline.opinions import OpinionLink
 from mastwatch.server.pipeline.reader import Reader, skip
 from mastwatch.server.pipeline.run_cache import RunCache
-from mastwatch.store import deletions, detached, events, findings, partitions, pending, runs, silences
+from mastwatch.store import deletions, detached, erasures, events, findings, partitions, pending, runs, silences
 
 # A page may wait for two steps, and a step has a fixed cost.
 WEIGHT_PER_STEP = 2_000
@@ -58,6 +59,9 @@ class Pipeline:
         self._self_check = self_check.SelfCheck()
         self._silences: list[silences.Silence] = []
         self._deleted: set[str] = set()
+        self._stored_since_poll: dict[str, RunRecord] = {}
+        """An erasure has deleted the runs that were stored before it. These may have been stored just after."""
+        self._checkpoint_holds_deleted = False
         self._pending: list[pending.Pending] = []
         self._arrivals: deque[float] = deque()
         self._hearing = False
@@ -139,6 +143,7 @@ class Pipeline:
         """Read what other threads and nodes have asked for."""
         self._polled_at = now
         self._fleet.poll(now)
+        self._apply_erasures(now)
         with self._context.store.read() as connection:
             self._silences = silences.active_silences(connection, now)
             deleted = deletions.deleted_runs(connection)
@@ -150,6 +155,16 @@ class Pipeline:
             self._pending = pending.waiting(connection, self._partition, unowned=self._leads)
             self.engine.incidents.set_detached(detached.load(connection) if self._leads else (), now)
 
+    def _apply_erasures(self, now: float) -> None:
+        store = self._context.store
+        if self._stored_since_poll:
+            with store.read() as connection:
+                erased = erasures.erased_among(connection, self._stored_since_poll.values())
+            if erased:
+                with store.write() as connection:
+                    deletions.delete_runs(connection, erased, now)
+            self._stored_since_poll.clear()
+
     def _delete(self, run_ids: Sequence[str]) -> None:
         """Forget runs that the API has deleted, and delete whatever this pipeline has stored of them since."""
         with self._context.store.write() as connection:
@@ -157,6 +172,7 @@ class Pipeline:
             runs.delete(connection, run_ids)
         for key in run_ids:
             self._cache.forget(key)
+        self._checkpoint_holds_deleted = self.position is not None
 
     def _analyse(self, stretches: Sequence[Stretch]) -> int:
         """Feed the engine the events that are new, and return how many were not."""
@@ -214,8 +230,10 @@ class Pipeline:
 
     def _ripe_checkpoint(self, now: float, wanted: bool) -> partitions.Checkpoint | None:
         due = wanted or abs(now - self._checkpointed_at) >= self._checkpoint_seconds
-        if due and self.position != self.checkpointed and not (self._next_checkpoint and self.backlog):
-            self._next_checkpoint = self._reader.checkpoint(), self.backlog.mark
+        outdated = self.position != self.checkpointed or self._checkpoint_holds_deleted
+        if due and outdated and not (self._next_checkpoint and self.backlog):
+            self._next_checkpoint = self._reader.checkpoint(self._deleted), self.backlog.mark
+            self._checkpoint_holds_deleted = False
         if self._next_checkpoint and self.backlog.has_passed(self._next_checkpoint[1]):
             return self._next_checkpoint[0]
         return None
@@ -251,6 +269,7 @@ class Pipeline:
             if checkpoint:
                 partitions.save(connection, self._partition, checkpoint)
         self._pending = []
+        self._stored_since_poll.update(changes.records)
         if checkpoint:
             self.checkpointed, self._checkpointed_at, self._next_checkpoint = checkpoint.position, now, None
             affordable = len(checkpoint.assembler or b"") / CHECKPOINT_BYTES_PER_SECOND

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Set
 
 from mastwatch.events import Event
 from mastwatch.ingest.assembly.assembler import Assembler
@@ -34,8 +35,8 @@ class Reader:
             except (ValueError, *UNDECODABLE):
                 skip(context, "a checkpoint")
 
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.position, self.assembler.dump())
+    def checkpoint(self, deleted_runs: Set[str]) -> Checkpoint:
+        return Checkpoint(self.position, self.assembler.dump(deleted_runs))
 
     def read(self, position: int, body: bytes, batch: Batch | None = None) -> tuple[list[Event], float] | None:
         """Return the events that were ready when the batch arrived, and that time."""
