@@ -3,7 +3,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY LICENSE README.md pyproject.toml ./
 COPY mastwatch mastwatch
-RUN python -m venv /opt/mastwatch && /opt/mastwatch/bin/pip install --no-cache-dir ".[cluster]"
+RUN python -m venv /opt/mastwatch && /opt/mastwatch/bin/pip install --no-cache-dir ".[apprise,cluster]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin mastwatch \

@@ -134,8 +134,8 @@ def issue_alert(issue: Issue, base_url: str, now: float) -> Alert:
     return _alert(labels, annotations, f"{base_url}/issues/{issue.id}", now)
 
 
-def trial_alert(trial_id: str, base_url: str, now: float) -> Alert:
-    labels = {"alertname": TEST_ALERT, "severity": "page", "service": "mastwatch", "run_id": trial_id}
+def trial_alert(trial_id: str, base_url: str, now: float, service: str = "mastwatch") -> Alert:
+    labels = {"alertname": TEST_ALERT, "severity": "page", "service": service, "run_id": trial_id}
     return _alert(labels, {"summary": "This is a test page from mastwatch. Nothing is wrong."}, base_url, now)
 
 

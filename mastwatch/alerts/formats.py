@@ -11,9 +11,9 @@ from urllib.parse import quote
 from mastwatch.alerts.alert import BUDGET_ALERT, Alert, timestamp
 from mastwatch.wording import dollars
 
-SLACK_MAX_LISTED = 10
+MAX_LISTED = 10
 SLACK_MAX_CHARS = 2_900
-_SLACK_FACTS = (
+_FACTS = (
     *("agents", "cycle", "count", "since", "tokens_per_minute", "dollars_wasted", "dollars_per_hour"),
     *("fix", "runbook"),
 )
@@ -80,21 +80,34 @@ def webhook_body(notification: Notification) -> object:
     }
 
 
-def slack_body(notification: Notification) -> object:
-    alerts, first = notification.news, notification.news[0]
+def title_of(notification: Notification) -> str:
+    first = notification.news[0]
     state = notification.status.upper() if first.labels["severity"] == "page" else "NOTICE"
-    title = f"[{state}: {len(notification.firing or alerts)}] " + " ".join(first.group.values())
+    return f"[{state}: {len(notification.firing or notification.news)}] " + " ".join(first.group.values())
+
+
+def lines_of(alert: Alert) -> list[str]:
+    """What a message to people says about one alert."""
+    notes = alert.annotations
+    facts = ("resolution", "dollars_wasted") if alert.ends else _FACTS
+    return [notes["summary"], *(f"{name.replace('_', ' ')}: {notes[name]}" for name in facts if name in notes)]
+
+
+def links_of(alert: Alert) -> dict[str, str]:
+    """Return the alert's URLs, by the words to show for each."""
+    links = {"Open in mastwatch": alert.url, "Open the trace": alert.annotations.get("trace")}
+    links |= {f"Run {number}": url for number, url in enumerate(alert.annotations.get("runs", "").split(), 1)}
+    return {words: url for words, url in links.items() if url}
+
+
+def slack_body(notification: Notification) -> object:
+    alerts, title = notification.news, title_of(notification)
     blocks = [_slack_text("\n".join(filter(None, [title, notification.cause])))]
-    for alert in alerts[:SLACK_MAX_LISTED]:
-        notes = alert.annotations
-        facts = ("resolution", "dollars_wasted") if alert.ends else _SLACK_FACTS
-        lines = [notes["summary"], *(f"{name.replace('_', ' ')}: {notes[name]}" for name in facts if name in notes)]
-        links = {"Open in mastwatch": alert.url, "Open the trace": notes.get("trace")}
-        links |= {f"Run {number}": url for number, url in enumerate(notes.get("runs", "").split(), 1)}
-        elements = [_slack_link(url, words) for words, url in links.items() if url]
-        blocks += [_slack_text("\n".join(lines)), {"type": "context", "elements": elements}]
-    if len(alerts) > SLACK_MAX_LISTED:
-        blocks.append(_slack_text(f"and {len(alerts) - SLACK_MAX_LISTED} more"))
+    for alert in alerts[:MAX_LISTED]:
+        elements = [_slack_link(url, words) for words, url in links_of(alert).items()]
+        blocks += [_slack_text("\n".join(lines_of(alert))), {"type": "context", "elements": elements}]
+    if len(alerts) > MAX_LISTED:
+        blocks.append(_slack_text(f"and {len(alerts) - MAX_LISTED} more"))
     return {"text": html.escape(title, quote=False), "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
 
 

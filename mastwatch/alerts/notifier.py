@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import sqlalchemy as sa
 
 from mastwatch.alerts import outbox
@@ -16,9 +18,10 @@ from mastwatch.alerts.batch import Batch, Result
 from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.outage import OutageAlarm
 from mastwatch.alerts.outage_file import OutageFile
+from mastwatch.alerts.routing import Routing
 from mastwatch.alerts.schedule import CLAIM_SECONDS, Schedule
-from mastwatch.alerts.targets import Target, configured_targets
-from mastwatch.alerts.transport import Answer, Transport
+from mastwatch.alerts.targets import Target
+from mastwatch.alerts.transport import Answer
 from mastwatch.background import Background
 from mastwatch.config import Settings
 from mastwatch.metrics.registry import Metrics
@@ -33,11 +36,15 @@ OUTAGE_POLL_SECONDS = 1
 
 class Notifier:
     def __init__(self, settings: Settings, store: Store, metrics: Metrics) -> None:
-        self.targets = configured_targets(settings)
+        self.routing = Routing(settings)
+        self.targets = self.routing.targets
+        self._workload = _Workload(store)
         self._settings = settings
         self._metrics = metrics
         # Threads of its own for each, so that a slow target delays no other.
-        self._couriers = [_Courier(target, store, metrics, settings.data_dir) for target in self.targets]
+        self._couriers = [
+            _Courier(target, store, metrics, self._workload, settings.data_dir) for target in self.targets
+        ]
         self._threads = [thread for courier in self._couriers for thread in (courier.thread, courier.alarm_thread)]
         metrics.recent_pages.seconds = settings.alerts.hold_seconds
         for target in self.targets:
@@ -47,16 +54,38 @@ class Notifier:
         """Store alerts in the caller's transaction. Call `wake` after it commits."""
         if not alerts or not self.targets:
             return
-        for target in self.targets:
+        for target, routed in self._route(connection, alerts).items():
             if target.forgets:
-                _add_latest(connection, target.name, alerts, now)
+                _add_latest(connection, target.name, routed, now)
             else:
-                outbox.add(connection, target.name, [alert for alert in alerts if not alert.reminder], now)
+                outbox.add(connection, target.name, [alert for alert in routed if not alert.reminder], now)
         limit = self._settings.limits.pending_deliveries
         for name, pending in outbox.pending_counts(connection).items():
             if pending > limit:
                 outbox.drop_oldest(connection, name, pending - limit)
                 self._metrics.dropped.labels("pending_deliveries").inc(pending - limit)
+
+    def _route(self, connection: sa.Connection, alerts: Sequence[Alert]) -> dict[Target, list[Alert]]:
+        # A route may have been added since an alert fired, and the target that was told then must see it resolve.
+        told = outbox.targets_told(connection, [alert for alert in alerts if alert.ends])
+        routed: dict[Target, list[Alert]] = {}
+        for alert in alerts:
+            targets = self.routing.for_alert(alert)
+            if alert.ends and told:
+                fingerprint = alert.fingerprint
+                targets += [one for one in self.targets if (one.name, fingerprint) in told and one not in targets]
+            for target in targets:
+                routed.setdefault(target, []).append(alert)
+        return routed
+
+    def enqueue_test(self, connection: sa.Connection, alert: Alert, now: float) -> None:
+        """Store a test alert, and its resolution."""
+        self.enqueue(connection, [alert], now)
+        resolution = msgspec.structs.replace(alert, ends=now)
+        for target in self.routing.for_alert(alert):
+            # Alertmanager must see it firing for a while before it notifies, and then forgets it by itself.
+            if not target.forgets:
+                outbox.add(connection, target.name, [resolution], now, due=now + target.test_seconds)
 
     def announce_issues(self, connection: sa.Connection, issues: Sequence[Issue], now: float) -> None:
         """Queue a notice, which pages nobody, for issues that are new or have come back."""
@@ -67,9 +96,11 @@ class Notifier:
         """Say why spans are not being analysed, or with `None` that they are. Needs no store, and never blocks."""
         alert = outage_alert(reason, self._settings.base_url, time.time()) if reason else None
         for courier in self._couriers:
-            courier.alarm.present = alert
+            if courier.target in self.routing.for_outages:
+                courier.alarm.present = alert
 
     def wake(self) -> None:
+        self._workload.forget()
         for courier in self._couriers:
             courier.thread.wake()
 
@@ -78,6 +109,7 @@ class Notifier:
             thread.start()
 
     def stop(self, deadline: float) -> None:
+        self._workload.forget()
         # All begin their last round before any is waited for.
         for limit in (0, deadline):
             for thread in self._threads:
@@ -93,13 +125,36 @@ def _add_latest(connection: sa.Connection, target: str, alerts: Sequence[Alert],
     outbox.withdraw(connection, [delivery for delivery in waiting if delivery.alert.ends])
 
 
+class _Workload:
+    """Which targets have alerts waiting. With this, many idle targets cost one query between them, not two each."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._busy: set[str] = set()
+        self._read_at = -math.inf
+
+    def has_work(self, target: str) -> bool:
+        with self._lock:
+            if (now := time.monotonic()) - self._read_at >= POLL_SECONDS:
+                # Noted before the query, so that a `forget` during it is not lost.
+                self._read_at = now
+                with self._store.read() as connection:
+                    self._busy = outbox.targets_with_work(connection)
+            return target in self._busy
+
+    def forget(self) -> None:
+        self._read_at = -math.inf
+
+
 class _Courier:
     """Its own thread does all the work on the store. Each batch is sent on a thread that does nothing else."""
 
-    def __init__(self, target: Target, store: Store, metrics: Metrics, data_dir: Path) -> None:
-        self._target = target
+    def __init__(self, target: Target, store: Store, metrics: Metrics, workload: _Workload, data_dir: Path) -> None:
+        self.target = target
+        self._workload = workload
+        self._pending = metrics.pending_deliveries.labels(target.name)
         self._schedule = Schedule(target, store, metrics)
-        self._transport = Transport(target)
         self._sending: dict[str, Batch] = {}
         self._results: dict[str, list[Result]] = {}
         self._renewed = self._next_request = 0.0
@@ -125,21 +180,24 @@ class _Courier:
         elif time.monotonic() - self._renewed >= CLAIM_SECONDS / 3:
             self._schedule.renew(self._sending.values(), time.time())
             self._renewed = time.monotonic()
+        if not self._workload.has_work(self.target.name):
+            self._pending.set(0)
+            return
         for batch in self._schedule.claim(time.time(), self._sending.values(), hurry=self.thread.stopping):
             self._sending[batch.group_id] = batch
-            threading.Thread(target=self._send, args=(batch,), name=f"send-{self._target.name}", daemon=True).start()
+            threading.Thread(target=self._send, args=(batch,), name=f"send-{self.target.name}", daemon=True).start()
 
     def _send(self, batch: Batch) -> None:
         try:
             results = batch.send(self._post)
         except Exception as error:
-            logger.exception("could not make a request for %s", self._target.name)
+            logger.exception("could not make a request for %s", self.target.name)
             results = [(batch.deliveries, Answer(type(error).__name__, "receiver"))]
         self._results[batch.group_id] = results
         self.thread.wake()
 
     def _post(self, notification: Notification) -> Answer:
         time.sleep(max(0.0, self._next_request - time.monotonic()))
-        answer = self._transport.post(notification)
-        self._next_request = time.monotonic() + self._target.pace_seconds
+        answer = self.target.post(notification)
+        self._next_request = time.monotonic() + self.target.pace_seconds
         return answer

@@ -53,7 +53,7 @@ class Group(NamedTuple):
     failed: int
 
 
-def add(connection: sa.Connection, target: str, alerts: Sequence[Alert], now: float) -> None:
+def add(connection: sa.Connection, target: str, alerts: Sequence[Alert], now: float, due: float = 0.0) -> None:
     rows = [
         {
             "target": target,
@@ -62,7 +62,7 @@ def add(connection: sa.Connection, target: str, alerts: Sequence[Alert], now: fl
             "group_id": alert.group_id,
             "fingerprint": alert.fingerprint,
             "created": now,
-            "due": 0.0,
+            "due": due,
             "attempts": 0,
             "body": msgspec.msgpack.encode(alert),
         }
@@ -75,6 +75,21 @@ def add(connection: sa.Connection, target: str, alerts: Sequence[Alert], now: fl
 def pending_counts(connection: sa.Connection) -> dict[str, int]:
     query = sa.select(_row.target, sa.func.count()).where(_pending, ~_postponed).group_by(_row.target)
     return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def targets_with_work(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(_row.target).where(_pending).distinct()))
+
+
+def targets_told(connection: sa.Connection, resolutions: Sequence[Alert]) -> set[tuple[str, str]]:
+    """Return a target and a fingerprint for each of these alerts that is firing there, or waiting to be sent there."""
+    open_there = _pending | _row.firing_since.is_not(None)
+    query = sa.select(_row.target, _row.fingerprint).where(open_there)
+    return {
+        (row.target, row.fingerprint)
+        for chunk in chunks(list({alert.labels.get("run_id", "") for alert in resolutions}))
+        for row in connection.execute(query.where(_row.run_id.in_(chunk)))
+    }
 
 
 def due_groups(connection: sa.Connection, target: str, now: float) -> list[Group]:

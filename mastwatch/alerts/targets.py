@@ -1,14 +1,20 @@
-"""The places that alerts go to, and the manners that each expects."""
+"""The places that alerts go to, and how often each may be written to."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from mastwatch.alerts.apprise_transport import AppriseTransport
 from mastwatch.alerts.formats import Notification, alertmanager_body, slack_body, webhook_body
+from mastwatch.alerts.pagerduty import pagerduty_body
+from mastwatch.alerts.transport import Answer, HttpTransport
 from mastwatch.config import Settings
-from mastwatch.config.alerts import replica_urls
+from mastwatch.config.alerts import AlertsConfig, Route
+from mastwatch.config.urls import split_urls
 
 # Alertmanager forgets an alert that is not repeated. The margin lets a page outlast a restart of ours.
 REMINDER_SECONDS = 60
@@ -16,12 +22,13 @@ LEAST_EXPIRY_SECONDS = 5 * REMINDER_SECONDS
 _ALERTS_PATH = "/api/v2/alerts"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Target:
     name: str
-    urls: list[str] = field(repr=False)
-    """One for each replica."""
-    body: Callable[[Notification], object]
+    """Waiting alerts are stored under it, so it must be the same after a restart and on every node."""
+    body: Callable[[Notification], Any]
+    send: Callable[[Any], Answer]
+    """Delivers what `body` has made."""
     gather_seconds: float = 0
     """How long a page waits for others with its cause."""
     update_seconds: float = 0
@@ -33,49 +40,54 @@ class Target:
     """If set, the target forgets an alert that is not repeated for this long."""
     hold_seconds: float = 0
     """The target notifies nobody of a page that fires for less than this."""
+    always_pages: bool = False
+    """Whatever it gets wakes someone, so it gets no notices."""
+    test_seconds: float = 0
+    """How long a test alert fires before it is resolved, so that a phone has time to ring."""
 
     @property
     def forgets(self) -> bool:
         return self.expiry_seconds > 0
 
+    def post(self, notification: Notification) -> Answer:
+        return self.send(self.body(notification))
 
-def configured_targets(settings: Settings) -> list[Target]:
-    interval, hold = settings.alerts.group_interval_seconds, settings.alerts.hold_seconds
-    expiry = max(LEAST_EXPIRY_SECONDS, hold)
-    targets = []
-    if settings.webhook:
-        targets.append(
-            Target(
-                name="webhook",
-                urls=[settings.webhook.get_secret_value()],
-                body=webhook_body,
-                gather_seconds=0.2,
-                update_seconds=5,
-                interval_seconds=interval,
-            )
+
+def configured_targets(settings: Settings, route: Route | None = None) -> list[Target]:
+    """Return a route's targets, or the top-level ones. Raises `ConfigError` for a URL that Apprise cannot use."""
+    return list(_targets(route or settings, settings.alerts, f":{route.label}" if route else ""))
+
+
+def _targets(given: Settings | Route, config: AlertsConfig, suffix: str) -> Iterator[Target]:
+    for_machines = partial(Target, gather_seconds=0.2, update_seconds=5, interval_seconds=config.group_interval_seconds)
+    # People read each of these messages, and Slack allows only one a second.
+    for_people = partial(for_machines, gather_seconds=3, update_seconds=60, pace_seconds=1)
+    if given.webhook:
+        send = HttpTransport([given.webhook.get_secret_value()]).send
+        yield for_machines(name=f"webhook{suffix}", body=webhook_body, send=send)
+    if given.alertmanager:
+        urls = [url.rstrip("/").removesuffix(_ALERTS_PATH) + _ALERTS_PATH for url in split_urls(given.alertmanager)]
+        expiry = max(LEAST_EXPIRY_SECONDS, config.hold_seconds)
+        yield Target(
+            name=f"alertmanager{suffix}",
+            body=lambda notification: alertmanager_body(notification, time.time() + expiry),
+            send=HttpTransport(urls).send,
+            expiry_seconds=expiry,
+            hold_seconds=config.hold_seconds,
         )
-    if settings.alertmanager:
-        urls = replica_urls(settings.alertmanager)
-        targets.append(
-            Target(
-                name="alertmanager",
-                urls=[url.rstrip("/").removesuffix(_ALERTS_PATH) + _ALERTS_PATH for url in urls],
-                body=lambda notification: alertmanager_body(notification, time.time() + expiry),
-                expiry_seconds=expiry,
-                hold_seconds=hold,
-            )
+    if given.slack_webhook:
+        send = HttpTransport([given.slack_webhook.get_secret_value()]).send
+        yield for_people(name=f"slack{suffix}", body=slack_body, send=send)
+    if given.pagerduty_key:
+        yield for_machines(
+            name=f"pagerduty{suffix}",
+            body=partial(pagerduty_body, given.pagerduty_key.get_secret_value()),
+            send=HttpTransport([config.pagerduty_url]).send,
+            always_pages=True,
+            test_seconds=60,
         )
-    if settings.slack_webhook:
-        targets.append(
-            Target(
-                name="slack",
-                urls=[settings.slack_webhook.get_secret_value()],
-                body=slack_body,
-                gather_seconds=3,
-                update_seconds=60,
-                interval_seconds=interval,
-                # Slack allows one message a second.
-                pace_seconds=1,
-            )
-        )
-    return targets
+    # Each URL is a target of its own, so that a retry for one does not repeat the message on the others.
+    for number, url in enumerate(split_urls(given.apprise) if given.apprise else (), 1):
+        name = f"apprise-{number}{suffix}"
+        transport = AppriseTransport(url, name)
+        yield for_people(name=name, body=transport.message, send=transport.send)

@@ -1,20 +1,21 @@
-"""One request to a target, sent to every replica of it."""
+"""One HTTP request to a target, sent to every replica of it."""
 
 from __future__ import annotations
 
 import socket
+import ssl
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
 from typing import Literal
 
 import httpx
 
-from mastwatch.alerts.formats import Notification
-from mastwatch.alerts.targets import Target
-from mastwatch.config.alerts import EVERY_ADDRESS
 from mastwatch.config.hosts import is_loopback
+from mastwatch.config.urls import EVERY_ADDRESS
 
 # Giving up on a slow receiver sooner would only send it the same page again.
 TIMEOUT = httpx.Timeout(30, connect=5)
@@ -37,18 +38,24 @@ class Answer:
     """The error of a replica that failed while another accepted."""
 
 
-class Transport:
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._client = httpx.Client(timeout=TIMEOUT)
-        # The environment's proxy would reach its own loopback, not ours.
-        self._direct = httpx.Client(timeout=TIMEOUT, transport=httpx.HTTPTransport())
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the authorities takes tens of milliseconds, which many routes would multiply."""
+    return httpx.create_ssl_context()
 
-    def post(self, notification: Notification) -> Answer:
-        body = self._target.body(notification)
+
+class HttpTransport:
+    def __init__(self, urls: Sequence[str]) -> None:
+        """There is one URL for each replica."""
+        self._urls = urls
+        self._client = httpx.Client(timeout=TIMEOUT, verify=_tls())
+        # The environment's proxy would reach its own loopback, not ours.
+        self._direct = httpx.Client(timeout=TIMEOUT, transport=httpx.HTTPTransport(verify=_tls()))
+
+    def send(self, body: object) -> Answer:
         answers: list[Answer] = []
         senders = []
-        for url in self._target.urls:
+        for url in self._urls:
             try:
                 requests = self._requests(url, body)
             except (OSError, ValueError, httpx.InvalidURL) as error:

@@ -13,12 +13,13 @@ POLL_SECONDS = 0.2
 
 
 def command(
+    service: Annotated[str | None, typer.Option(help="Use this service's route, not the top-level targets.")] = None,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the deliveries.")] = 20,
     endpoint: EndpointOption = DEFAULT_ENDPOINT,
     api_token: ApiTokenOption = None,
 ) -> None:
-    """Have the service send a test page by the route that real pages take."""
-    trial = call_api("POST", endpoint, "test-page", api_token)
+    """Have the service send a test alert by the route that real alerts take."""
+    trial = call_api("POST", endpoint, "test-page", api_token, json={"service": service} if service else None)
     deadline = time.monotonic() + wait
     while True:
         listed = call_api("GET", endpoint, "deliveries", api_token, params={"run_id": trial["run_id"]})

@@ -6,10 +6,8 @@ import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
-    AfterValidator,
     Field,
     FilePath,
     NonNegativeFloat,
@@ -21,39 +19,21 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from mastwatch.config.access import SsoConfig
-from mastwatch.config.alerts import AlertmanagerUrls, AlertsConfig
+from mastwatch.config.alerts import AlertsConfig
 from mastwatch.config.cluster import ClusterConfig
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.config.profile import DeclaredLevels
 from mastwatch.config.service import LimitsConfig, PrivacyConfig, RetentionConfig, RunsConfig
 from mastwatch.config.trace_url import TraceUrl
+from mastwatch.config.urls import AlertmanagerUrls, AppriseUrls, HttpUrl, SecretUrl, Token
 
 
 class ConfigError(Exception):
     """A setting is wrong. The message names its key and never repeats its value."""
 
 
-def _http_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise ValueError("must be an http:// or https:// URL")
-    return url
-
-
-def _secret_http_url(url: SecretStr) -> SecretStr:
-    _http_url(url.get_secret_value())
-    return url
-
-
 Port = Annotated[int, Field(ge=0, le=65535)]
-Token = Annotated[SecretStr, Field(min_length=1)]
-# Webhook URLs often hold their own credential.
-SecretUrl = Annotated[SecretStr, AfterValidator(_secret_http_url)]
 
 
 def _default_data_dir() -> Path:
@@ -82,7 +62,7 @@ class Settings(BaseSettings):
     """Holds the SQLite store. By default `$XDG_DATA_HOME/mastwatch`, else `~/.local/share/mastwatch`."""
     database_url: SecretStr | None = None
     """A `postgresql://` URL to use in place of SQLite. Needs the `postgres` extra."""
-    external_url: Annotated[str, AfterValidator(_http_url)] | None = None
+    external_url: HttpUrl | None = None
     """Where people reach this service, for the link in a page. By default made of `host` and `port`."""
     trace_url: TraceUrl | None = None
     """A link to a run in your tracing tool, with `{trace_id}`, `{conversation}`, `{user}`, `{service}` or `{run}`."""
@@ -99,6 +79,10 @@ class Settings(BaseSettings):
     """Pages go to each of these Alertmanagers: URLs with commas between, or `dns+http://name:9093` for replicas."""
     slack_webhook: SecretUrl | None = None
     """Pages go to this Slack incoming webhook."""
+    pagerduty_key: Token | None = None
+    """Alerts go to the PagerDuty service that has this Events API v2 integration key."""
+    apprise: AppriseUrls | None = None
+    """Alerts go to each of these Apprise URLs, for Teams, Discord, e-mail and others. Needs the `apprise` extra."""
 
     ingest_token: Token | None = None
     """Sends spans for every service, and lets a hook ask for stops. `mastwatch token` makes narrower tokens."""

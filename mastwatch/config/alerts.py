@@ -1,47 +1,63 @@
-"""The `[alerts]` table, and the URLs of Alertmanager's replicas."""
+"""The `[alerts]` table."""
 
 from __future__ import annotations
 
-import re
-from typing import Annotated
-from urllib.parse import urlsplit
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, SecretStr
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from mastwatch.config.section import Section
+from mastwatch.config.urls import AlertmanagerUrls, AppriseUrls, HttpUrl, SecretUrl, Token
 
-EVERY_ADDRESS = "dns+"
-# A password may hold a comma too.
-_BETWEEN_URLS = re.compile(r"\s*,\s*(?=[\w+]+://)")
+# Each target of a route has its own threads and its own series in the metrics.
+MAX_ROUTES = 200
+
+
+class Route(Section):
+    """Where some services' alerts go. The first route that matches is used, and with none the top-level targets are."""
+
+    service: Annotated[str, Field(min_length=1)]
+    """A shell-style pattern."""
+    name: Annotated[str, Field(min_length=1)] | None = None
+    """Names its targets, as in `webhook:NAME`. By default the pattern. Waiting alerts are lost if it changes."""
+    continue_matching: bool = False
+    """Also send these alerts where they would go without this route."""
+    webhook: SecretUrl | None = None
+    """A URL that takes Alertmanager's webhook."""
+    alertmanager: AlertmanagerUrls | None = None
+    """The URLs of an Alertmanager's replicas."""
+    slack_webhook: SecretUrl | None = None
+    """A Slack incoming webhook."""
+    pagerduty_key: Token | None = None
+    """The integration key of a PagerDuty service."""
+    apprise: AppriseUrls | None = None
+    """Apprise URLs."""
+
+    @property
+    def label(self) -> str:
+        return self.name or self.service
+
+    @model_validator(mode="after")
+    def _has_a_target(self) -> Self:
+        if not (self.webhook or self.alertmanager or self.slack_webhook or self.pagerduty_key or self.apprise):
+            raise ValueError("a route needs a target, or its alerts would reach nobody")
+        return self
 
 
 class AlertsConfig(Section):
     group_interval_seconds: NonNegativeFloat = 300
-    """The longest wait between two notifications about one cause, on Slack or the webhook. 0 sends each at once."""
+    """The longest wait between two notifications about one cause, except in Alertmanager. 0 sends each at once."""
     hold_seconds: NonNegativeFloat = 305
-    """The least time that a page fires in Alertmanager. Keep it above your `group_wait` and `group_interval`."""
+    """The least time that an alert fires in Alertmanager. Keep it above your `group_wait` and `group_interval`."""
     new_issues: bool = False
     """Notify, without paging, of each new issue. One that comes back always notifies."""
+    pagerduty_url: HttpUrl = "https://events.pagerduty.com/v2/enqueue"
+    """PagerDuty's Events API v2. An account in the EU uses `events.eu.pagerduty.com`."""
+    routes: Annotated[tuple[Route, ...], Field(max_length=MAX_ROUTES)] = ()
 
-
-def replica_urls(setting: SecretStr) -> list[str]:
-    return _BETWEEN_URLS.split(setting.get_secret_value().strip(", "))
-
-
-def _joined(value: object) -> object:
-    return ",".join(map(str, value)) if isinstance(value, list) else value
-
-
-def _all_http(setting: SecretStr) -> SecretStr:
-    for url in replica_urls(setting):
-        try:
-            parts = urlsplit(url.removeprefix(EVERY_ADDRESS))
-            valid = parts.scheme in ("http", "https") and parts.port != 0 and "," not in (parts.hostname or ",")
-        except ValueError:
-            valid = False
-        if not valid:
-            raise ValueError("must be an http:// or https:// URL, or several with commas between them")
-    return setting
-
-
-AlertmanagerUrls = Annotated[SecretStr, BeforeValidator(_joined), AfterValidator(_all_http)]
+    @model_validator(mode="after")
+    def _routes_are_distinct(self) -> Self:
+        labels = [route.label for route in self.routes]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"two routes are called {repeated[0]!r}; give one of them another `name`")
+        return self

@@ -211,3 +211,5 @@ def _announce(context: Context) -> None:
     logger.info("store: %s", "database_url" if settings.database_url else settings.data_dir)
     targets = ", ".join(target.name for target in context.notifier.targets)
     logger.info("pages go to: %s", targets or "nowhere yet; set --webhook, --alertmanager or --slack-webhook")
+    if settings.alerts.routes and not context.notifier.routing.for_service("*"):
+        logger.warning("there is no top-level target, so the alerts of a service that matches no route reach nobody")

@@ -43,9 +43,11 @@ class _Scripted(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted_receiver(answer=lambda _: (200, {}), address=("127.0.0.1", 0)):
+def scripted_receiver(answer=lambda _: (200, {}), address=("127.0.0.1", 0), tls=None):
     """`answer` gives a body's status and headers. `heard` keeps each request's path, headers and body."""
     with ThreadingHTTPServer(address, _Scripted) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.answer, server.heard, server.url = answer, [], f"http://{address[0]}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -7,14 +7,14 @@ import pytest
 from mastwatch.alerts.alert import trial_alert
 from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.targets import configured_targets
-from mastwatch.alerts.transport import Answer, Transport
+from mastwatch.alerts.transport import Answer
 from mastwatch.config import ConfigError, load_settings
 from tests.alerts.support import scripted_receiver
 
 
 def post(**settings):
     [target] = configured_targets(load_settings(**settings))
-    return Transport(target).post(Notification.of(trial_alert("t", "http://localhost", 0)))
+    return target.post(Notification.of(trial_alert("t", "http://localhost", 0)))
 
 
 @pytest.mark.parametrize(

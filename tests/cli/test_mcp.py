@@ -87,3 +87,19 @@ def test_a_failure_says_what_to_do(service, reachable, token, run_id, advice):
     result = asyncio.run(session())
     assert result.is_error
     assert advice in result.content[0].text
+
+
+def test_a_team_s_token_shows_a_coding_agent_only_that_team_s_runs(service):
+    service.export(request(Script("ticket-43", "red-shop").busy(1)))
+    eventually(lambda: service.runs(service="red-shop"))
+    wanted = {"name": "editor", "role": "viewer", "services": ["red-*"]}
+    token = service.http.post("/api/v1/tokens", json=wanted).json()["token"]
+    environment = {"MASTWATCH_ENDPOINT": service.url, "MASTWATCH_API_TOKEN": token}
+    program = mcp.StdioServerParameters(command=MASTWATCH[0], args=[*MASTWATCH[1:], "mcp"], env=environment)
+
+    async def session():
+        async with mcp.Client(program) as client:
+            return [data_of(await client.call_tool(tool, {})) for tool in ("search_runs", "list_issues")]
+
+    runs, issues = asyncio.run(session())
+    assert ([run["name"] for run in runs["runs"]], issues["issues"]) == (["ticket-43"], [])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
-import msgspec
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict
 
@@ -34,7 +33,7 @@ def status(context: ContextDep) -> dict[str, Any]:
         "runs": stored_runs,
         "spans": context.visible_totals("mastwatch_spans_total"),
         "blind_spots": context.visible_totals("mastwatch_blind_spots_total"),
-        "targets": [target.name for target in context.notifier.targets],
+        "targets": [target.name for target in context.notifier.routing.for_scope(context.scope)],
         "judge": context.settings.judge.enabled,
         "caller": {"name": context.caller.actor.name, "rights": context.caller.rights},
     }
@@ -42,23 +41,17 @@ def status(context: ContextDep) -> dict[str, Any]:
 
 @router.post("/test-page", status_code=202)
 def send_test_page(context: ContextDep, request: TestPageRequest | None = None) -> dict[str, Any]:
-    """Send a page that says it is a test, by the route that real pages take."""
+    """Send an alert that says it is a test, to the targets that this service's real alerts go to."""
     service = (request or TestPageRequest()).service
     if not context.scope.covers(service):
         raise HTTPException(403, f"name one of your own services ({context.scope}) to test")
-    targets = context.notifier.targets
+    targets = context.notifier.routing.for_service(service)
     if not targets:
-        raise HTTPException(409, "pages have nowhere to go: set webhook, alertmanager or slack_webhook")
+        raise HTTPException(409, f"alerts of the service {service} have nowhere to go: set a target, such as webhook")
     now = context.clock()
     trial_id = f"test-{secrets.token_hex(6)}"
-    alert = trial_alert(trial_id, context.base_url, now)
-    alert.labels["service"] = service
     with context.store.write() as connection:
-        context.notifier.enqueue(connection, [alert], now)
-        # Alertmanager must see it firing for a while before it notifies, and then forgets it by itself.
-        for target in targets:
-            if not target.forgets:
-                outbox.add(connection, target.name, [msgspec.structs.replace(alert, ends=now)], now)
+        context.notifier.enqueue_test(connection, trial_alert(trial_id, context.base_url, now, service), now)
         context.audit(connection, "alert.test", trial_id, [service])
     context.notifier.wake()
     return {"run_id": trial_id, "targets": [target.name for target in targets]}

@@ -1,0 +1,102 @@
+"""PagerDuty, against a stand-in on loopback that keeps incidents as the Events API v2 is documented to."""
+
+import json
+from contextlib import contextmanager
+from datetime import datetime
+
+from mastwatch.review.issues import tracking
+from tests.alerts.support import api_of, delivering, live_rig, on_sqlite, scripted_receiver
+from tests.support.programs import eventually
+from tests.support.traffic import Script
+
+KEY = "0123456789abcdef0123456789abcdef"
+
+
+class PagerDuty:
+    def __init__(self):
+        self.open, self.paged, self.events, self.throttled = set(), [], [], 0
+
+    def answer(self, body):
+        event = json.loads(body)
+        if self.throttled:
+            self.throttled -= 1
+            return 429, {}
+        if not self._valid(event):
+            return 400, {}
+        key = event["dedup_key"]
+        if event["event_action"] == "resolve":
+            self.open.discard(key)
+        elif key not in self.open:
+            self.open.add(key)
+            self.paged.append(event)
+        self.events.append(event)
+        return 202, {}
+
+    @staticmethod
+    def _valid(event):
+        if event["routing_key"] != KEY or len(event["dedup_key"]) > 255:
+            return False
+        if event["event_action"] == "resolve":
+            return True
+        payload = event["payload"]
+        fields = (
+            0 < len(payload["summary"]) <= 1024 and payload["source"] and datetime.fromisoformat(payload["timestamp"])
+        )
+        return fields and payload["severity"] in ("critical", "error", "warning", "info")
+
+
+@contextmanager
+def paging(store, key=KEY, **alerts):
+    pagerduty = PagerDuty()
+    with scripted_receiver(pagerduty.answer) as server:
+        alerts |= {"pagerduty_url": server.url, "group_interval_seconds": 0}
+        rig = live_rig(store, webhook=None, pagerduty_key=key, alerts=alerts)
+        with delivering(rig):
+            yield rig, pagerduty
+
+
+def test_runs_with_one_cause_are_one_incident_that_resolves_with_the_last(store):
+    first, second, other = Script("first"), Script("second"), Script("other")
+    with paging(store) as (rig, pagerduty):
+        pagerduty.throttled = 1
+        rig.send(first.stuck())
+        (event,) = eventually(lambda: pagerduty.paged)
+        assert event["payload"].items() >= {"source": "shop", "component": "get_order"}.items()
+        assert event["links"][0]["href"].endswith(f"/runs/{first.id}")
+
+        rig.send(second.stuck() + other.stuck(tool="get_invoice"))
+        eventually(lambda: len(pagerduty.events) == 3)
+        assert "2 runs of shop got stuck on get_order." in [each["payload"]["summary"] for each in pagerduty.events]
+        rig.send(first.end())
+        eventually(lambda: len(pagerduty.events) == 4)
+        assert (len(pagerduty.paged), len(pagerduty.open)) == (2, 2)
+
+        rig.send(second.end() + other.end())
+        eventually(lambda: not pagerduty.open)
+
+
+@on_sqlite
+def test_a_notice_of_an_issue_pages_nobody(store):
+    with paging(store, new_issues=True) as (rig, _):
+        rig.send(Script("a").stuck())
+        tracking.group_waiting(store, rig.context.notifier, lambda: rig.now)
+        assert api_of(rig).get("issues").json()["issues"]
+        assert [alert.labels["severity"] for alert in rig.alerts("pagerduty")] == ["page"]
+
+
+@on_sqlite
+def test_a_test_alert_stays_open_for_a_minute(store):
+    with paging(store) as (rig, pagerduty):
+        api_of(rig).post("test-page").raise_for_status()
+        eventually(lambda: pagerduty.paged)
+    assert len(pagerduty.open) == 1
+    assert [alert.status for alert in rig.alerts("pagerduty")] == ["firing", "resolved"]
+
+
+@on_sqlite
+def test_a_wrong_key_shows_in_the_deliveries_and_never_in_the_log(store, caplog):
+    with paging(store, key="a-wrong-key") as (rig, _):
+        api = api_of(rig)
+        query = {"run_id": api.post("test-page").json()["run_id"]}
+        eventually(lambda: api.get("deliveries", params=query).json()["deliveries"][-1]["error"] == "it answered 400")
+    assert "a-wrong-key" not in caplog.text
