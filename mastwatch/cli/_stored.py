@@ -27,6 +27,7 @@ _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _AGO = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
 # No pipe has a width, and a folded table is hard to search.
 _PIPE_COLUMNS = 160
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "bold"}
 
 
 def time_or_exit(flag: str, text: str, now: float) -> float:
@@ -85,5 +86,7 @@ def print_sections(sections: Sequence[Section]) -> None:
             for row in section.rows:
                 table.add_row(*map(plain, row))
             console.print(table)
+        for line in section.diff:
+            console.print(Text(printable(" ".join(line.splitlines())), _DIFF_STYLES.get(line[0], "")), soft_wrap=True)
         for note in section.notes:
             console.print(plain(note, "dim" if section.rows else ""), soft_wrap=True)

@@ -74,6 +74,8 @@ def command(
         print_sections(_details(answer))
     else:
         typer.echo(printable(f"Now {_state(answer)}: {answer['title']}"))
+        if answer.get("hint"):
+            typer.echo(printable(answer["hint"]), err=True)
 
 
 def _listing(answer: dict[str, Any]) -> Section:
@@ -111,9 +113,14 @@ def _details(issue: dict[str, Any]) -> list[Section]:
     examples: list[tuple[str, ...]] = [(one["run_id"], one["run"], one["summary"]) for one in issue["examples"]]
     return [
         Section(issue["title"], facts),
+        *([_lead(issue["lead"])] if issue["lead"] else []),
         Section("Releases, the newest first", [], ("Release", "Runs", "Rate"), releases, (1, 2)),
         Section("Example runs", [], ("Id", "Name", "What happened"), examples),
     ]
+
+
+def _lead(lead: dict[str, Any]) -> Section:
+    return Section(f"What changed in {lead['after']}", [lead["summary"]], diff=lead["diff"])
 
 
 def _state(issue: dict[str, Any]) -> str:

@@ -33,23 +33,29 @@ def command(
     service: ServiceOption = None,
     release: ReleaseOption = None,
     baseline_release: Annotated[
-        str | None, typer.Option("--baseline-release", help="Compare --release with this one, in the same period.")
+        str | None, typer.Option("--baseline-release", help="Compare --release with this one, with a diff of prompts.")
     ] = None,
     baseline_since: Annotated[
         str | None,
         typer.Option("--baseline-since", metavar="TIME", help="Compare with a period as long, that began then."),
     ] = None,
+    tag: Annotated[str | None, typer.Option(help="For an A/B test: compare this tag's runs with another's.")] = None,
+    baseline_tag: Annotated[str | None, typer.Option("--baseline-tag", help="The tag to compare --tag with.")] = None,
     output: Annotated[Format, typer.Option("--format")] = Format.TABLE,
     data_dir: DataDirOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Review stored runs: failure modes against the period before, wasted tokens, precision and fixes."""
     from mastwatch.review.markdown import to_markdown
-    from mastwatch.review.report import review
+    from mastwatch.review.report import review, review_tags
     from mastwatch.store.summaries import Scope
 
     if baseline_release is not None and release in (None, baseline_release):
         fail("--baseline-release needs a different --release to compare with")
+    if (tag is None) != (baseline_tag is None) or (tag is not None and tag == baseline_tag):
+        fail("give --tag and --baseline-tag together, with two different tags")
+    if tag is not None and (release or baseline_since):
+        fail("--tag compares all runs of one period, so leave out --release and --baseline-since")
     now = time.time()
     start, end = period_or_exit(since, until, now)
     baseline = scope = Scope(start, end, service, release)
@@ -66,7 +72,10 @@ def command(
 
     settings = settings_or_exit(config, data_dir=data_dir)
     with store_or_exit(settings) as store:
-        sections = review(store, scope, baseline, settings.detection)
+        if tag is not None and baseline_tag is not None:
+            sections = review_tags(store, scope, tag, baseline_tag, settings.detection)
+        else:
+            sections = review(store, scope, baseline, settings.detection)
     if output is Format.MARKDOWN:
         typer.echo(printable(to_markdown(sections)), nl=False)
     else:

@@ -23,6 +23,11 @@ def to_markdown(sections: Sequence[Section]) -> str:
             rule = ("--:" if column in section.numeric else "---" for column in range(len(section.columns)))
             lines = (section.columns, rule, *(map(escape, row) for row in section.rows))
             blocks.append("\n".join(map(_line, lines)))
+        if section.diff:
+            # The fence is longer than any run of backticks inside it, so no line can close the block.
+            text = "\n".join(" ".join(line.splitlines()) for line in section.diff)
+            fence = "```" + max(re.findall("`+", text), key=len, default="")
+            blocks.append(f"{fence}diff\n{text}\n{fence}")
         blocks += map(escape, section.notes)
     return "\n\n".join(blocks) + "\n"
 

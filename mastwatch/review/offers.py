@@ -1,4 +1,4 @@
-"""The narrowest override that would have kept a wrong page quiet, and what else it would have hidden.
+"""The narrowest override that would have kept a wrong alert quiet, and what else it would have hidden.
 
 Nothing here knows how the detectors work. Each candidate is tried by replaying stored events.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import json
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.store import Store, events, findings, runs
 from mastwatch.store.findings import Feedback, StoredFinding
-from mastwatch.store.overrides import describe, with_overrides
+from mastwatch.store.overrides import as_typed, describe, with_overrides
 
 # Replays share the process with live analysis, and someone is waiting for the answer.
 SEARCH_SECONDS = 10
@@ -34,6 +35,9 @@ MAX_NAMES = 3
 _PATIENCE = {"max_wait_seconds": 60, "repeats": 1}
 _CEILINGS = {"max_steps": 100, "max_tokens": 100_000, "max_run_seconds": 60}
 _NO_LIMIT = 2**24
+# The next healthy run is as likely to be longer as shorter, so the limit that is offered is this many times the least
+# that would have kept this one quiet.
+HEADROOM = 1.5
 
 Scope = dict[str, str]
 
@@ -67,7 +71,7 @@ class Offer:
 
 def offer_for(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     if page.severity != "page":
-        raise NoOfferError("This finding paged nobody.")
+        raise NoOfferError("This finding is not an alert.")
     if not _one_at_a_time.acquire(timeout=SEARCH_SECONDS + PREVIEW_SECONDS):
         raise NoOfferError("Other runs are being replayed. Try again in a minute.")
     try:
@@ -79,7 +83,7 @@ def offer_for(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
 def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     loop = _Loop(store, detection, page, time.monotonic() + SEARCH_SECONDS)
     if loop.page_with() is None:
-        raise NoOfferError("The rules, as they are set now, do not page for this.")
+        raise NoOfferError("The rules, as they are set now, raise no alert for this.")
     override = next((found for scope in _scopes(page) if (found := _narrowest(loop, scope))), None)
     if override is None:
         raise NoOfferError("No override of the rules keeps this quiet.")
@@ -87,7 +91,12 @@ def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     given = override.model_dump(exclude_defaults=True)
     # JSON spells these strings, numbers and lists as TOML does.
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in given.items()]
-    summary = describe(override) + " The run is still going, so it may need more." * loop.going_on
+    if any(as_typed(name) != name for name in (override.service, override.agent, override.tool)):
+        lines.insert(0, "# Names here are patterns, so a name's own *, ? or [ stands in brackets.")
+    summary = describe(override)
+    if override.disabled is None:
+        summary += f" That leaves room for a run that goes on {HEADROOM - 1:.0%} longer than this one."
+    summary += " The run is still going, so it may need more." * loop.going_on
     return Offer(given, summary, "\n".join(["[[detection.overrides]]", *lines]), hidden, checked, unchecked)
 
 
@@ -103,7 +112,7 @@ class _Loop:
             raise NoOfferError("The run is no longer stored.")
         incident = run.incident_of(page)
         if page.detector in ("judge", "budget") or page.runs or (incident and incident.reported):
-            raise NoOfferError("Overrides tune the rules for one run's steps, and this page has another source.")
+            raise NoOfferError("Overrides tune the rules for one run's steps, and this alert has another source.")
         starts = [_start(row.finding) for row in pages if row.finding.event > page.event]
         end = max(page.event + 1, min(starts, default=run.events))
         if end > MAX_EVENTS:
@@ -147,7 +156,7 @@ def _narrowest(loop: _Loop, scope: Scope) -> Override | None:
     """Raise one limit if that is enough, and only otherwise switch detectors off."""
     rules = rules_for(loop.detection, scope["service"], scope.get("agent", ""), scope.get("tool"))
     for name, step in (_CEILINGS if loop.page.detector == "ceiling" else _PATIENCE).items():
-        if raised := _least(loop, scope, name, step, int(getattr(rules, name) // step)):
+        if raised := _raised(loop, scope, name, step, int(getattr(rules, name) // step)):
             return raised
     disabled = (*rules.disabled, loop.page.detector)
     # Another detector may page in its place.
@@ -158,8 +167,8 @@ def _narrowest(loop: _Loop, scope: Scope) -> Override | None:
     return _override(scope, disabled=disabled)
 
 
-def _least(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Override | None:
-    """Return the override with the fewest steps of this limit that keeps the loop quiet. `loud` steps do not."""
+def _raised(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Override | None:
+    """Find the fewest steps of this limit that keep the loop quiet, and add the headroom. `loud` steps do not."""
 
     def quiet(steps: int) -> bool:
         return loop.page_with(_override(scope, **{name: steps * step})) is None
@@ -172,7 +181,7 @@ def _least(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Overri
     while enough - loud > 1:
         middle = (loud + enough) // 2
         loud, enough = (loud, middle) if quiet(middle) else (middle, enough)
-    return _override(scope, **{name: enough * step})
+    return _override(scope, **{name: math.ceil(HEADROOM * enough) * step})
 
 
 def _override(scope: Scope, **settings: object) -> Override:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import sqlalchemy as sa
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.judge.records import JudgeRecords
 from mastwatch.review.coverage import covered_modes
+from mastwatch.review.issues.grouping import issues_in
 from mastwatch.review.questions import question_rates
 from mastwatch.review.statistics import Share
-from mastwatch.store import Store, summaries
+from mastwatch.store import Store, findings, runs, summaries
+from mastwatch.store.database import chunks
 from mastwatch.store.summaries import Modes, Scope
 
 
@@ -35,9 +40,10 @@ class Rates:
 def measure(store: Store, scope: Scope, detection: DetectionConfig) -> Rates:
     with store.read() as connection:
         mode_sets = summaries.rule_modes(connection, scope)
+        mode_sets.update(filter(None, _modes_that_stand(connection, summaries.runs_marked_wrong(connection, scope))))
         paged = summaries.paged_count(connection, scope)
         # Runs come and go between the queries, and a share must not pass 100%.
-        runs = max(summaries.run_count(connection, scope), mode_sets.total(), paged)
+        total = max(summaries.run_count(connection, scope), mode_sets.total(), paged)
     affected = Counter(dict.fromkeys(covered_modes(detection, scope.service), 0))
     for modes, count in mode_sets.items():
         affected.update(dict.fromkeys(modes, count))
@@ -48,10 +54,19 @@ def measure(store: Store, scope: Scope, detection: DetectionConfig) -> Rates:
         found[rate.mode] += rate.affected
         decided[rate.mode] += rate.decided
     return Rates(
-        runs,
+        total,
         paged,
         mode_sets,
-        rules={mode: Share(count, runs) for mode, count in affected.items()},
+        rules={mode: Share(count, total) for mode, count in affected.items()},
         judge={mode: Share(found[mode], count) for mode, count in decided.items() if count},
         questions=question_rates(store, scope),
     )
+
+
+def _modes_that_stand(connection: sa.Connection, run_ids: Sequence[str]) -> Iterator[Modes]:
+    """Yield each run's modes without the findings that were marked wrong, by the same rule as its issues follow."""
+    for chunk in chunks(run_ids):
+        failures = findings.failures(connection, chunk)
+        for run in runs.get_many(connection, chunk):
+            standing = (finding for issue in issues_in(run, failures[run.id]) for finding in issue.findings)
+            yield summaries.modes_found_by_rules(standing)

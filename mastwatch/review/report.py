@@ -7,6 +7,7 @@ from itertools import islice
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.judge.records import JudgeRecords
+from mastwatch.review.comparison.period import comparison_sections
 from mastwatch.review.issues.period import IssueCost, costliest
 from mastwatch.review.pairs import MIN_TOGETHER, pairs
 from mastwatch.review.rates import Rates, measure
@@ -37,10 +38,15 @@ def review(store: Store, scope: Scope, baseline: Scope, detection: DetectionConf
     outcomes = JudgeRecords(store).outcomes(scope.since, scope.until)
     headline = (
         f"Rules found a failure mode in {counted(now.failing.hits, 'run')} ({percent(now.failing.hits / now.runs)}). "
-        f"{counted(now.paged, 'run')} raised a page, sent or muted."
+        f"{counted(now.paged, 'run')} raised an alert, sent or muted."
     )
+    changes = []
+    if scope.release is not None and baseline.release not in (None, scope.release):
+        sides = {baseline.release or "": baseline, scope.release: scope}
+        changes = comparison_sections(store, detection, "release", sides, with_modes=False)
     return [
         Section("mastwatch review", [*described, headline]),
+        *changes,
         _issues(costs, costliest(store, baseline) if before.runs else None),
         _totals(add_up(summaries.records(store, scope)), add_up(summaries.records(store, baseline))),
         _rule_rates(now, before),
@@ -51,14 +57,23 @@ def review(store: Store, scope: Scope, baseline: Scope, detection: DetectionConf
     ]
 
 
+def review_tags(store: Store, scope: Scope, tag: str, baseline_tag: str, detection: DetectionConfig) -> list[Section]:
+    """Compare the runs in `scope` that have one tag with those that have another."""
+    head = Section("mastwatch review", [f"Runs that began {_period(scope)}."])
+    return [head, *comparison_sections(store, detection, "tag", {baseline_tag: scope, tag: scope}, with_modes=True)]
+
+
+def _period(scope: Scope) -> str:
+    return f"from {moment(scope.since)} to {'now' if scope.until is None else moment(scope.until)}"
+
+
 def _describe(scope: Scope, rates: Rates) -> str:
     parts = [counted(rates.runs, "run")]
     if scope.service is not None:
         parts.append(f"of service {scope.service}")
     if scope.release is not None:
         parts.append(f"in release {scope.release}")
-    until = "now" if scope.until is None else moment(scope.until)
-    return f"{' '.join(parts)} that began from {moment(scope.since)} to {until}."
+    return f"{' '.join(parts)} that began {_period(scope)}."
 
 
 def _named(mode: str) -> str:
@@ -92,7 +107,7 @@ def _rule_rates(now: Rates, before: Rates) -> Section:
         (_named(mode), before.rules.get(mode, Share(0, before.runs)), now.rules.get(mode, Share(0, now.runs)))
         for mode in measured
     ]
-    notes = ["The share of all runs with a warning or a page."]
+    notes = ["The share of all runs with a warning or an alert. Findings marked wrong are left out."]
     if before.runs:
         notes.append(
             "A change is in percentage points. "

@@ -13,3 +13,5 @@ class Section:
     rows: list[tuple[str, ...]] = field(default_factory=list)
     numeric: tuple[int, ...] = ()
     """The columns to align to the right."""
+    diff: list[str] = field(default_factory=list)
+    """Lines to show as they are. Each begins with `+`, `-`, a space, or `@@` for a heading."""

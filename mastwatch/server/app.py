@@ -18,6 +18,7 @@ from mastwatch.server.context import Context
 from mastwatch.server.receivers import otlp_http, stops
 from mastwatch.server.receivers.intake import Intake
 from mastwatch.server.receivers.refusals import RETRY_AFTER_SECONDS
+from mastwatch.server.validation import explain
 from mastwatch.server.web.rendering import failure
 from mastwatch.store import StoreError
 from mastwatch.store.scoping import OutOfScopeError
@@ -50,8 +51,7 @@ def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> F
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
         # FastAPI's own answer repeats the input, and fails on input that JSON cannot spell.
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
-        return failure(request, 422, "; ".join(problems).encode(errors="replace").decode())
+        return failure(request, 422, explain(error))
 
     @app.get("/healthz", response_class=PlainTextResponse, tags=["service"])
     async def healthz() -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -17,6 +17,16 @@ STREAM_CHUNK = 1_000
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Event).decode
+
+
+class _Heading(msgspec.Struct, gc=False):
+    """The few fields of an event that say whether it is worth decoding whole."""
+
+    kind: str
+    agent: str = ""
+
+
+_decode_heading = msgspec.msgpack.Decoder(_Heading).decode
 
 
 def uid(run_id: str, event_id: str) -> int:
@@ -64,6 +74,58 @@ def stream(store: Store, run_id: str, start: int = 0) -> Iterator[tuple[int, Eve
         if len(chunk) < STREAM_CHUNK:
             return
         start = chunk[-1][0] + 1
+
+
+def at_places(connection: sa.Connection, places: Collection[tuple[str, int]]) -> dict[tuple[str, int], Event]:
+    """Return the events at these (run id, position) pairs, as far as they are still stored."""
+    run_ids_by_position: dict[int, list[str]] = {}
+    for run_id, position in places:
+        run_ids_by_position.setdefault(position, []).append(run_id)
+    query = sa.select(events.c.run_id, events.c.body).where(
+        events.c.run_id.in_(sa.bindparam("run_ids", expanding=True)), events.c.position == sa.bindparam("position")
+    )
+    return {
+        (run_id, position): _decode(body)
+        for position, run_ids in run_ids_by_position.items()
+        for run_id, body in connection.execute(query, {"run_ids": run_ids, "position": position})
+    }
+
+
+def first_of_kinds(
+    store: Store, ranges: Mapping[str, range], kinds: Collection[str]
+) -> Iterator[tuple[str, int, Event]]:
+    """Yield each agent's first event of each of these kinds, within the range of positions given for its run."""
+    batch: dict[str, range] = {}
+    size = 0
+    for number, (run_id, positions) in enumerate(ranges.items(), 1):
+        batch[run_id], size = positions, size + len(positions)
+        if size >= STREAM_CHUNK or number == len(ranges):
+            with store.read() as connection:
+                found = list(_first_of_kinds(connection, batch, kinds))
+            yield from found
+            batch, size = {}, 0
+
+
+def _first_of_kinds(
+    connection: sa.Connection, ranges: Mapping[str, range], kinds: Collection[str]
+) -> Iterator[tuple[str, int, Event]]:
+    # Every run's events pass through here once, and SQLAlchemy would compile each such statement anew.
+    wanted = ", ".join([f"({placeholders(connection, 3)})"] * len(ranges))
+    rows = connection.exec_driver_sql(
+        f"WITH wanted (run_id, start, stop) AS (VALUES {wanted}) "
+        f"SELECT stored.run_id, position, body FROM wanted CROSS JOIN {events.name} AS stored "
+        "WHERE stored.run_id = wanted.run_id AND position >= start AND position < stop",
+        tuple(value for run_id, positions in ranges.items() for value in (run_id, positions.start, positions.stop)),
+    )
+    seen = set()
+    for run_id, position, body in sorted(map(tuple, rows.all())):
+        try:
+            heading = _decode_heading(body)
+            if heading.kind in kinds and (key := (run_id, heading.agent, heading.kind)) not in seen:
+                seen.add(key)
+                yield run_id, position, _decode(body)
+        except UNDECODABLE:
+            raise UnreadableEventError(run_id) from None
 
 
 def save_snapshot(connection: sa.Connection, run_id: str, event_count: int, body: bytes) -> None:

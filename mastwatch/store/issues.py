@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import sqlalchemy as sa
 
 from mastwatch.findings import Severity
 from mastwatch.store.database import chunks, upsert
-from mastwatch.store.schema import issue_days, issues, occurrences, runs
+from mastwatch.store.schema import issue_days, issues, occurrences
 
 IssueState = Literal["open", "regressed", "resolved", "ignored"]
 UNRESOLVED: tuple[IssueState, ...] = ("open", "regressed")
@@ -40,9 +40,11 @@ class Issue:
     """That run's release."""
     state: IssueState = "open"
     state_changed: float
+    resolved_at: float | None = None
+    """When a person resolved it. A regressed issue keeps this, in case the regression turns out to be wrong."""
     resolved_in: str | None = None
     unfixed_releases: list[str] = field(default_factory=list)
-    """The releases from before `resolved_in`, in which the issue is still expected."""
+    """The releases that were seen before `resolved_in`. Unless its version is higher, each may still have the issue."""
     first_seen: float
     last_seen: float
     runs: int = 0
@@ -59,17 +61,13 @@ class Occurrence:
     release: str
     user_id: str | None
     first_seen: float
+    began: float
+    """When it last began in this run. A loop that merely goes on does not begin again."""
     last_seen: float
     runs: int
     """More than one for a loop across runs, which is kept on one of them."""
     tokens_wasted: int
     dollars: float | None
-
-
-class Release(NamedTuple):
-    name: str
-    runs: int
-    first_seen: float
 
 
 def lock(connection: sa.Connection) -> None:
@@ -122,12 +120,6 @@ def search(
     if since is not None:
         query = query.where(issues.c.last_seen >= since)
     return [Issue(**row._asdict()) for row in connection.execute(query)]
-
-
-def affected_releases(connection: sa.Connection, limit: int) -> list[tuple[str, str]]:
-    """Return the (service, release) pairs that have an issue."""
-    query = sa.select(issues.c.service, issue_days.c.release).where(issue_days.c.issue_id == issues.c.id)
-    return [(row.service, row.release) for row in connection.execute(query.distinct().limit(limit))]
 
 
 def occurrences_in(connection: sa.Connection, run_ids: Sequence[str]) -> list[Occurrence]:
@@ -191,11 +183,13 @@ def runs_by_release(connection: sa.Connection, issue_id: str) -> dict[str, int]:
     return {release: int(count) for release, count in connection.execute(query.group_by(issue_days.c.release))}
 
 
-def releases_of(connection: sa.Connection, service: str) -> list[Release]:
-    """Return the service's releases in the order in which they were first seen. Their names need not sort."""
-    first = sa.func.min(runs.c.first_arrival)
-    query = sa.select(runs.c.release, sa.func.count(), first).where(runs.c.service == service)
-    return [Release(*row) for row in connection.execute(query.group_by(runs.c.release).order_by(first, runs.c.release))]
+def first_in_each_release(connection: sa.Connection, issue_id: str, after: float) -> list[Occurrence]:
+    """Return each release's first occurrence that began after that time, the earliest first."""
+    one = occurrences.c
+    later = one.issue_id == issue_id, one.began > after
+    firsts = sa.select(one.release, sa.func.min(one.began)).where(*later).group_by(one.release).correlate(None)
+    query = occurrences.select().where(*later, sa.tuple_(one.release, one.began).in_(firsts))
+    return _occurrences(connection, query.order_by(one.began, one.run_id))
 
 
 def _row(table: sa.Table, source: object) -> dict[str, object]:

@@ -19,6 +19,8 @@ class Note:
     created: float
     delivered: float | None = None
     """When a hook said that it had put the note before the model."""
+    fetched: float | None = None
+    """When the run's process first got the note."""
 
 
 def add(connection: sa.Connection, note: Note) -> None:
@@ -37,6 +39,11 @@ def waiting(connection: sa.Connection, run_ids: Sequence[str]) -> list[Note]:
 def mark_delivered(connection: sa.Connection, note_ids: Sequence[str], now: float) -> None:
     for chunk in chunks(note_ids):
         connection.execute(notes.update().where(notes.c.id.in_(chunk), notes.c.delivered.is_(None)), {"delivered": now})
+
+
+def mark_fetched(connection: sa.Connection, note_ids: Sequence[str], now: float) -> None:
+    for chunk in chunks(note_ids):
+        connection.execute(notes.update().where(notes.c.id.in_(chunk), notes.c.fetched.is_(None)), {"fetched": now})
 
 
 def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Note]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import re
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -17,11 +19,13 @@ from mastwatch.store.schema import overrides
 class Applied:
     override: Override
     finding: str | None
-    """The id of the wrong page that it was offered for."""
+    """The id of the wrong alert that it was offered for."""
     comment: str
     created: float
     scope: ServiceScope = EVERYTHING
     """The services that it covers. If the override names none, these are the ones its author may act on."""
+    dismissed_issue: str | None = None
+    """The issue of that wrong alert. While the override is applied, mere warnings do not bring the issue back."""
 
     @property
     def id(self) -> str:
@@ -42,16 +46,22 @@ class Applied:
 
 def describe(override: Override) -> str:
     given = override.model_dump(exclude_defaults=True)
-    scope = [f"{name} {given.pop(name)}" for name in ("tool", "agent", "service") if name in given]
+    scope = [f"{name} {as_typed(given.pop(name))}" for name in ("tool", "agent", "service") if name in given]
     changes = ", and ".join(_describe_setting(name, value) for name, value in given.items())
     return f"For {' of '.join(scope) or 'every service'}, {changes}."
+
+
+def as_typed(pattern: str) -> str:
+    """Return the name that a pattern was escaped from, such as `get[0]` for `get[[]0]`, or else the pattern."""
+    name = re.sub(r"\[([*?[])]", r"\1", pattern)
+    return name if glob.escape(name) == pattern else pattern
 
 
 def _describe_setting(name: str, value: object) -> str:
     if name == "disabled" and value and isinstance(value, tuple):
         return f"switch off the detector{'s' * (len(value) > 1)} {' and '.join(value)}"
     if name == "repeats":
-        return f"page only after {value:,} repeats"
+        return f"alert only after {value:,} repeats"
     if name == "max_wait_seconds" and isinstance(value, float):
         return f"let paced waiting go on for {value / 60:,g} minutes"
     return f"set {name} to {list(value) if isinstance(value, tuple) else value}"
@@ -62,7 +72,7 @@ def apply(connection: sa.Connection, new: Applied) -> None:
     settings = new.override.model_dump_json(exclude_defaults=True)
     values: dict[str, object]
     values = {"settings": settings, "finding": new.finding, "comment": new.comment, "created": new.created}
-    values["scope"] = list(new.scope.patterns)
+    values |= {"scope": list(new.scope.patterns), "dismissed_issue": new.dismissed_issue}
     insert = upsert(connection, overrides).values(id=new.id, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
 
@@ -82,9 +92,17 @@ def applied(connection: sa.Connection) -> list[Applied]:
             row.comment,
             row.created,
             ServiceScope.of(row.scope),
+            row.dismissed_issue,
         )
         for row in rows
     ]
+
+
+def dismissed_issues(connection: sa.Connection) -> dict[str, float]:
+    """Return the issues that applied overrides have dismissed, each with the time since which."""
+    issue = overrides.c.dismissed_issue
+    query = sa.select(issue, sa.func.min(overrides.c.created)).where(issue.is_not(None)).group_by(issue)
+    return dict(connection.execute(query).all())
 
 
 def with_overrides(detection: DetectionConfig, *more: Override) -> DetectionConfig:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import msgspec
@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from mastwatch.engine.record import RunRecord, State
 from mastwatch.store import detached, ungrouped, words
 from mastwatch.store.database import chunks, insert_rows
-from mastwatch.store.schema import metadata, occurrences, run_tags, runs
+from mastwatch.store.schema import findings, judge_samples, loop_runs, metadata, run_tags, runs
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(RunRecord).decode
 _FIXED = ("id", "service", "name", "release", "first_arrival")
-_CHANGING = ("state", "owner", "looping_since", "conversation", "user_id")
+_CHANGING = ("state", "owner", "looping_since", "conversation", "user_id", "began")
 _EVER_CHANGING = ("last_arrival", "body")
 
 
@@ -30,11 +30,11 @@ def save(
     insert_rows(
         connection, runs, columns, [_row(one, partition) for one in records if one.id in steady], _EVER_CHANGING
     )
-    words.add(connection, {record.id: words.of_run(record) for record in changed})
-    tags = [(record.id, tag, record.first_arrival) for record in changed for tag in record.tags]
-    insert_rows(connection, run_tags, ("run_id", "tag", "first_arrival"), tags)
-    # What a loop has cost grows with no new finding.
-    ungrouped.add(connection, (record.id for record in records if record.loops))
+    words.add(connection, {record.id: words.to_index(record) for record in changed})
+    tags = [(record.id, tag, record.began) for record in changed for tag in record.tags]
+    insert_rows(connection, run_tags, ("run_id", "tag", "began"), tags)
+    # A run's summary follows its state, tags and agents. What a loop has cost grows with each step.
+    ungrouped.add(connection, (record.id for record in records if record.loops or record.id not in steady))
 
 
 def outline(record: RunRecord) -> int | None:
@@ -71,23 +71,27 @@ def search(
     conversation: str | None = None,
     user: str | None = None,
     tag: str | None = None,
+    loop: str | None = None,
     text: str | None = None,
     state: State | None = None,
     looping: bool | None = None,
     since: float | None = None,
     until: float | None = None,
+    began_since: float | None = None,
+    began_until: float | None = None,
     active_since: float | None = None,
 ) -> list[RunRecord]:
-    """Return runs, newest first. `before` is the `(first_arrival, id)` of the last one already seen.
+    """Return runs, the latest to begin first. `before` is the `(began, id)` of the last one already seen.
 
-    `since` and `until` go by a run's first event, and `active_since` by its last.
+    `since` and `until` go by when a run's first event arrived, and `active_since` by when its last did.
+    `loop` is the id of the finding of a loop across runs.
     """
     query = sa.select(runs.c.body).limit(limit)
     equal = {"release": release, "name": name, "conversation": conversation, "user_id": user, "state": state}
     query = query.where(*(runs.c[column] == value for column, value in equal.items() if value is not None))
     if service is not None:
         # An expression has no index, so SQLite takes that of a narrower filter and does not read the whole service.
-        narrower = looping or state in ("running", "idle") or name or conversation or user or tag or text
+        narrower = looping or state in ("running", "idle") or name or conversation or user or tag or loop or text
         column = runs.c.service + "" if narrower and connection.dialect.name == "sqlite" else runs.c.service
         query = query.where(column == service)
     if state in ("running", "idle"):
@@ -96,31 +100,61 @@ def search(
         query = query.where(runs.c.id.in_(looping_ids()))
     elif looping is not None:
         query = query.where(runs.c.looping_since.is_(None))
-    if since is not None:
-        query = query.where(runs.c.first_arrival >= since)
-    if until is not None:
-        query = query.where(runs.c.first_arrival < until)
+    if loop is not None:
+        query = query.where(runs.c.id.in_(sa.select(loop_runs.c.run_id).where(loop_runs.c.finding_id == loop)))
+    for time, start, end in ((runs.c.first_arrival, since, until), (runs.c.began, began_since, began_until)):
+        if start is not None:
+            query = query.where(time >= start)
+        if end is not None:
+            query = query.where(time < end)
 
-    order = runs.c.first_arrival, runs.c.id
+    order = runs.c.began, runs.c.id
     if tag is not None:
         query = query.where(run_tags.c.run_id == runs.c.id, run_tags.c.tag == tag)
-        order = run_tags.c.first_arrival, run_tags.c.run_id
+        order = run_tags.c.began, run_tags.c.run_id
 
     if text and text.strip():
         if active_since is not None:
             query = query.where(runs.c.last_arrival >= active_since)
-        return _select(connection, words.matching(connection, query, text, before))
+        found: list[RunRecord] = []
+        for ranked in words.matching(connection, query, text, before):
+            found += _select(connection, ranked.limit(limit - len(found)))
+            if len(found) == limit:
+                break
+        return found
     query = query.order_by(*(column.desc() for column in order))
     if before is not None:
         query = query.where(sa.tuple_(*order) < before)
     if active_since is None:
         return _select(connection, query)
     # Those that began in the period mostly fill a page, and are quicker to find.
-    found = _select(connection, query.where(runs.c.first_arrival >= active_since))
+    found = _select(connection, query.where(runs.c.began >= active_since, runs.c.last_arrival >= active_since))
     if len(found) < limit:
-        older = query.where(runs.c.first_arrival < active_since, runs.c.id.in_(active_ids(active_since)))
+        older = query.where(runs.c.began < active_since, runs.c.id.in_(active_ids(active_since)))
         found += _select(connection, older.limit(limit - len(found)))
     return found
+
+
+def ids_begun_since(connection: sa.Connection, service: str, since: float, limit: int) -> Sequence[str]:
+    query = sa.select(runs.c.id).where(runs.c.service == service, runs.c.began >= since)
+    return connection.scalars(query.order_by(runs.c.began.desc()).limit(limit)).all()
+
+
+def derived_releases(connection: sa.Connection, records: Collection[RunRecord]) -> dict[str, str]:
+    """Return, by id, the release that was derived for each of these runs that has one."""
+    unnamed = [record.id for record in records if not record.release]
+    query = sa.select(runs.c.id, runs.c.release).where(runs.c.id.in_(unnamed), runs.c.release != "")
+    return dict(connection.execute(query).all()) if unnamed else {}
+
+
+def set_derived_releases(connection: sa.Connection, releases: Mapping[str, str]) -> None:
+    """Make these runs, their findings and the judge's answers about them match a filter on the derived release."""
+    for release in set(releases.values()):
+        run_ids = [run_id for run_id, own in releases.items() if own == release]
+        for table, key in ((runs, runs.c.id), (findings, findings.c.run_id), (judge_samples, judge_samples.c.run_id)):
+            connection.execute(
+                table.update().where(key.in_(run_ids), table.c.release != release).values(release=release)
+            )
 
 
 def looping_ids() -> sa.Select[Any]:
@@ -154,14 +188,17 @@ def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
             incident.detach()
         detached.save(connection, active)
         for table in metadata.sorted_tables:
-            if "run_id" in table.c and table.name not in ("deletions", "occurrences", "pending_signals"):
+            if "run_id" in table.c and table.name not in (
+                "deletions",
+                "occurrences",
+                "run_summaries",
+                "pending_signals",
+            ):
                 settled = table.c.due.is_(None) if table.name == "deliveries" else sa.true()
                 connection.execute(table.delete().where(table.c.run_id.in_(chunk), settled))
         connection.execute(runs.delete().where(runs.c.id.in_(chunk)))
-        # Grouping removes their occurrences, and takes them out of their issues' totals.
-        ungrouped.add(
-            connection, connection.scalars(sa.select(occurrences.c.run_id).where(occurrences.c.run_id.in_(chunk)))
-        )
+        # Grouping removes their occurrences and summaries, and takes them out of the totals of issues and cohorts.
+        ungrouped.add(connection, chunk)
 
 
 def _row(record: RunRecord, partition: str) -> tuple[object, ...]:
@@ -176,6 +213,7 @@ def _row(record: RunRecord, partition: str) -> tuple[object, ...]:
         (record.alerting_since or record.last_arrival) if record.looping else None,
         record.conversation or None,
         record.user or None,
+        record.began,
         record.last_arrival,
         _encode(record),
     )

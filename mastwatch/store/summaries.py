@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
+from mastwatch.findings import Finding
 from mastwatch.store.database import Store
 from mastwatch.store.runs import active_ids
 from mastwatch.store.schema import deliveries, events, findings, runs
@@ -21,6 +22,8 @@ from mastwatch.taxonomy import MODES
 JUDGE = "judge"
 RUNS_PER_READ = 500
 _FAILURE = findings.c.severity != "info", findings.c.detector != JUDGE
+_WRONG = findings.c.feedback == "wrong"
+_MARKED_WRONG = sa.select(findings.c.run_id).where(_WRONG).correlate(None)
 
 # A run's modes travel as one integer, so that the database can group runs by them.
 _BITS = {mode: 1 << place for place, mode in enumerate(MODES)}
@@ -84,13 +87,36 @@ def releases(connection: sa.Connection, since: float, limit: int) -> list[tuple[
     return [(row.service, row.release) for row in connection.execute(query)]
 
 
+def modes_found_by_rules(found: Iterable[Finding]) -> Modes:
+    return frozenset(
+        one.mode for one in found if one.mode in MODES and one.severity != "info" and one.detector != JUDGE
+    )
+
+
 def rule_modes(connection: sa.Connection, scope: Scope) -> Counter[Modes]:
-    """Count the runs by the set of modes that rules warned of or paged for. Runs with none are left out."""
-    with_mode = *_FAILURE, findings.c.mode.is_not(None)
+    """Count the runs by the set of modes that rules warned of or paged for.
+
+    Runs with none are left out, and so are those of `runs_marked_wrong`.
+    """
+    with_mode = *_FAILURE, findings.c.mode.is_not(None), findings.c.run_id.not_in(_MARKED_WRONG)
     per_run = _findings_of(scope, _mask(findings.c.mode).label("modes")).where(*with_mode).group_by(findings.c.run_id)
     modes = per_run.subquery().c.modes
     rows = connection.execute(sa.select(modes, sa.func.count()).group_by(modes))
     return Counter({_modes(mask): count for mask, count in rows})
+
+
+def runs_marked_wrong(connection: sa.Connection, scope: Scope) -> Sequence[str]:
+    """Return the ids of the runs with a finding that someone marked wrong."""
+    return connection.scalars(_findings_of(scope, findings.c.run_id).where(_WRONG).distinct()).all()
+
+
+def judge_answers(connection: sa.Connection, run_ids: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return the answers for those of the runs that are in the judge's random sample, by mode or question."""
+    query = sa.select(samples.c.run_id, samples.c.mode, samples.c.answer).where(samples.c.run_id.in_(run_ids))
+    answers: dict[str, dict[str, str]] = {}
+    for run_id, mode, answer in connection.execute(query):
+        answers.setdefault(run_id, {})[mode] = answer
+    return answers
 
 
 def judged_modes(connection: sa.Connection, scope: Scope) -> Counter[tuple[Modes, Modes]]:
@@ -104,9 +130,9 @@ def judged_modes(connection: sa.Connection, scope: Scope) -> Counter[tuple[Modes
 
 
 def paged_count(connection: sa.Connection, scope: Scope) -> int:
-    """Count the runs with a page, sent or muted."""
+    """Count the runs that raised an alert, sent or muted. An alert that was marked wrong does not count."""
     query = _findings_of(scope, sa.func.count(findings.c.run_id.distinct())).where(findings.c.severity == "page")
-    return connection.scalar(query) or 0
+    return connection.scalar(query.where(findings.c.feedback.is_distinct_from("wrong"))) or 0
 
 
 def marks(connection: sa.Connection, scope: Scope) -> list[Marks]:

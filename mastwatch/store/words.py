@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +14,12 @@ from mastwatch.store.database import chunks, placeholders
 from mastwatch.store.schema import run_words, runs
 
 MAX_WORDS = 400
+MAX_NAME_WORDS = 12
 TRIGRAM_CHARS = 3
+
+_NAME_WORD = re.compile(r"[^\W\d_]+|\d+")
+# Control characters, which no name holds and nobody types.
+_START, _END = "\x02", "\x03"
 
 # SQLite's index is a table of its own, which triggers keep up to date.
 _trigrams = sa.table("run_trigrams", sa.column("rowid"), sa.column("words"))
@@ -22,6 +28,11 @@ _trigrams = sa.table("run_trigrams", sa.column("rowid"), sa.column("words"))
 def of_run(record: RunRecord) -> list[str]:
     names = (record.id, record.name, record.conversation, record.user, record.trace_id)
     return [*names, *record.tags, *record.agents, *record.tools]
+
+
+def to_index(record: RunRecord) -> list[str]:
+    """Add each word of the run's name once more, between marks, so that a search can put matches in names first."""
+    return [*(f"{_START}{word}{_END}" for word in _name_words(record.name)), *of_run(record)]
 
 
 def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
@@ -47,22 +58,66 @@ def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
 
 def matching(
     connection: sa.Connection, query: sa.Select[Any], text: str, before: tuple[float, str] | None
-) -> sa.Select[Any]:
-    """Narrow a query on runs to those that have every word of `text`, the latest stored first."""
-    wanted = _split(text)
+) -> Iterator[sa.Select[Any]]:
+    """Narrow a query on runs to those that have every word of `text`. Yield one query for each rank, the best first.
+
+    The best have these words in their name, the next have words that begin so, and the rest have them anywhere.
+    Within a rank the latest stored comes first. `before` is the `(began, id)` of the last run already seen.
+    """
+    anywhere, name_words = _split(text), _name_words(text)
+    ranks = [[*anywhere, *(f"{_START}{word}{end}" for word in name_words)] for end in (_END, "")] if name_words else []
+    ranks.append(anywhere)
+    last = connection.execute(run_words.select().where(run_words.c.run_id == before[1])).first() if before else None
+    if before and not last:
+        # The run that ended the last page has been deleted since.
+        query = query.where(runs.c.began <= before[0])
+    for place, wanted in enumerate(ranks):
+        # Each rank's condition takes in all better ranks, so leaving out the one before it is enough.
+        better = ranks[place - 1] if place else None
+        if last and wanted is not anywhere and not all(word in last.words for word in wanted):
+            continue
+        ranked, order = _having(connection, query, wanted)
+        if last:
+            ranked, last = ranked.where(order < last.seq), None
+        yield (ranked.where(~_has_all(better)) if better else ranked).order_by(order.desc())
+
+
+def where_found(record: RunRecord, text: str) -> list[tuple[str, str]]:
+    """Return the label and the value of each field that has a word of `text` which the run's name lacks."""
+    missing = [word for word in _split(text) if word not in _fold(record.name)]
+    return [(label, value) for label, value in _fields(record) if any(word in _fold(value) for word in missing)]
+
+
+def _having(
+    connection: sa.Connection, query: sa.Select[Any], wanted: list[str]
+) -> tuple[sa.Select[Any], sa.ColumnElement[int]]:
+    """Return the query narrowed to runs with all these words, and the column by which it is quick to sort."""
     source: sa.FromClause = run_words
     order: sa.ColumnElement[int] = run_words.c.seq
     if connection.dialect.name == "sqlite" and (indexed := [word for word in wanted if len(word) >= TRIGRAM_CHARS]):
         source, order = _trigrams.join(run_words, run_words.c.seq == _trigrams.c.rowid), _trigrams.c.rowid
         query = query.where(_trigrams.c.words.match(" ".join('"' + word.replace('"', '""') + '"' for word in indexed)))
-    query = query.where(*(run_words.c.words.contains(word, autoescape=True) for word in wanted))
-    if before is not None:
-        seq = connection.scalar(sa.select(run_words.c.seq).where(run_words.c.run_id == before[1]))
-        # The run that ended the last page may have been deleted since.
-        query = query.where(runs.c.first_arrival <= before[0] if seq is None else order < seq)
-    return query.select_from(source.join(runs, runs.c.id == run_words.c.run_id)).order_by(order.desc())
+    return query.where(_has_all(wanted)).select_from(source.join(runs, runs.c.id == run_words.c.run_id)), order
+
+
+def _has_all(wanted: list[str]) -> sa.ColumnElement[bool]:
+    return sa.and_(*(run_words.c.words.contains(word, autoescape=True) for word in wanted))
+
+
+def _fields(record: RunRecord) -> list[tuple[str, str]]:
+    single = {"id": record.id, "name": record.name, "conversation": record.conversation, "user": record.user}
+    lists = {"trace": [record.trace_id], "tag": record.tags, "agent": record.agents, "tool": record.tools}
+    return [*single.items(), *((label, value) for label, values in lists.items() for value in values)]
+
+
+def _name_words(name: str) -> list[str]:
+    return _NAME_WORD.findall(_fold(name))[:MAX_NAME_WORDS]
 
 
 def _split(text: str) -> list[str]:
+    return _fold(text).split()
+
+
+def _fold(text: str) -> str:
     # Neither database folds case beyond ASCII in every locale.
-    return unicodedata.normalize("NFKC", text).casefold().split()
+    return unicodedata.normalize("NFKC", text).casefold()

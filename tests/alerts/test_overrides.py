@@ -36,7 +36,7 @@ def test_the_offer_is_the_narrowest_and_shows_what_else_it_would_hide(rig):
     api.put(f"findings/{shorter.id}/feedback", json={"verdict": "right"}).raise_for_status()
 
     offered = offer(rig, wrong)["offer"]
-    assert offered["override"] == {"service": "shop", "agent": "clerk", "tool": "get_order", "repeats": 9}
+    assert offered["override"] == {"service": "shop", "agent": "clerk", "tool": "get_order", "repeats": 14}
     assert [(hidden["run"], hidden["feedback"]) for hidden in offered["hidden"]] == [("shorter", "right")]
     assert (offered["checked"], offered["unchecked"]) == (4, 0)
     assert tomllib.loads(offered["toml"]) == {"detection": {"overrides": [offered["override"]]}}
@@ -44,9 +44,9 @@ def test_the_offer_is_the_narrowest_and_shows_what_else_it_would_hide(rig):
     body = {"override": offered["override"], "finding": wrong.id}
     assert [api.post("overrides", json=body).status_code for _ in range(2)] == [201, 200]
     [applied] = api.get("overrides").json()["overrides"]
-    assert applied["summary"] == "For tool get_order of agent clerk of service shop, page only after 9 repeats."
+    assert applied["summary"] == "For tool get_order of agent clerk of service shop, alert only after 14 repeats."
     reload(rig)
-    assert (retried(rig, "same", 9) is None, retried(rig, "one more", 10) is None) == (True, False)
+    assert (retried(rig, "half as long again", 14) is None, retried(rig, "more", 15) is None) == (True, False)
     assert "as they are set now" in offer(rig, wrong)["reason"]
 
     assert [api.delete(f"overrides/{applied['id']}").status_code for _ in range(2)] == [204, 204]
@@ -68,8 +68,8 @@ def test_each_of_a_runs_loops_has_its_own_offer(rig):
     rig.send(run.stuck(7) + run.busy(20) + run.stuck(20, "pay"))
     first, second = (offer(rig, page)["offer"] for page in rig.findings(severity="page"))
     assert [(each["override"]["tool"], each["override"]["repeats"]) for each in (first, second)] == [
-        ("get_order", 7),
-        ("pay", 20),
+        ("get_order", 11),
+        ("pay", 30),
     ]
     assert ["still going" in each["summary"] for each in (first, second)] == [False, True]
 
@@ -78,7 +78,7 @@ def test_each_of_a_runs_loops_has_its_own_offer(rig):
 def test_a_ceiling_is_raised_for_the_service(store):
     rig = Rig(store, detection={"max_steps": 10, "ceiling_severity": "page"})
     rig.send(Script("a").busy(130, words=5))
-    assert offer(rig, rig.findings(severity="page")[0])["offer"]["override"] == {"service": "shop", "max_steps": 200}
+    assert offer(rig, rig.findings(severity="page")[0])["offer"]["override"] == {"service": "shop", "max_steps": 300}
 
 
 @on_sqlite
@@ -91,7 +91,7 @@ def test_where_there_is_no_offer_it_says_why(rig):
     rig.step(after=2)
     assert "Retention" in offer(rig, page)["reason"]
     assert "another source" in offer(rig, rig.findings(run_id=judged.id)[0])["reason"]
-    assert "paged nobody" in offer(rig, rig.findings(severity="warning")[0])["reason"]
+    assert "not an alert" in offer(rig, rig.findings(severity="warning")[0])["reason"]
     assert api_of(rig).get("findings/unknown/override").status_code == 404
 
 

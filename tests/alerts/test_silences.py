@@ -27,7 +27,11 @@ def test_the_same_silence_twice_is_one_and_ending_it_twice_ends_no_other(rig):
     first, other = silence(rig, tool="a", comment="why"), silence(rig, tool="a", service="shop")
     longer, shorter = silence(rig, tool="a", seconds=600), silence(rig, tool="a", seconds=1)
     assert [answer.status_code for answer in (first, other, longer, shorter)] == [201] * 4
-    assert shorter.json() == first.json() | {"expires": rig.now + 600}
+    assert shorter.json() == longer.json() | {"message": "Already silenced until 2026-09-21 14:23 UTC."}
+    assert longer.json() == first.json() | {
+        "expires": rig.now + 600,
+        "message": "Silence extended until 2026-09-21 14:23 UTC.",
+    }
     api = api_of(rig)
     assert [api.delete(f"silences/{first.json()['id']}").status_code for _ in range(2)] == [204, 204]
     assert [left["id"] for left in api.get("silences").json()["silences"]] == [other.json()["id"]]

@@ -55,7 +55,7 @@ def test_runs_page_through_ties_and_filter(rig):
         seen, before = [], None
         while page := runs.search(connection, limit=2, before=before):
             seen += [record.id for record in page]
-            before = page[-1].first_arrival, page[-1].id
+            before = page[-1].began, page[-1].id
         assert sorted(seen) == sorted(script.id for script in scripts)
         assert [r.name for r in runs.search(connection, limit=9, looping=True)] == ["run-0"]
         assert [r.name for r in runs.search(connection, limit=9, state="ended")] == ["run-1"]

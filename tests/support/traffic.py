@@ -16,7 +16,7 @@ START_NANOS = 1_790_000_000 * 10**9
 class Script:
     """Each method returns the run's next spans."""
 
-    def __init__(self, name, service="shop", execution="1", agent="clerk", stoppable=False):
+    def __init__(self, name, service="shop", execution="1", agent="clerk", stoppable=False, start=None):
         self.id = run_id(service, name, execution)
         self.name = name
         self._fixed = {
@@ -27,7 +27,7 @@ class Script:
         }
         self._stoppable = stoppable
         self._random = random.Random(self.id)
-        self._nanos = START_NANOS
+        self._nanos = START_NANOS if start is None else int(start * 10**9)
 
     def stuck(self, times=12, tool="get_order"):
         return [
@@ -59,7 +59,11 @@ class Script:
         span.status.code = 2 if error else 0
         for key, value in {conventions.KIND: kind, **self._fixed, **(attributes or {})}.items():
             slot = span.attributes.add(key=key).value
-            setattr(slot, "int_value" if isinstance(value, int) else "string_value", value)
+            if isinstance(value, list):
+                for item in value:
+                    slot.array_value.values.add().string_value = item
+            else:
+                setattr(slot, "int_value" if isinstance(value, int) else "string_value", value)
         if self._stoppable:
             span.attributes.add(key=conventions.STOPPABLE).value.bool_value = True
         return span

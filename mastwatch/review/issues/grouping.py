@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mastwatch.detectors import sentences
@@ -27,8 +28,10 @@ class Found(NamedTuple):
     occurrence: Occurrence
     finding: Finding
     """The one that tells most."""
-    began: float
-    """When it last began in this run. A loop that merely goes on does not begin again."""
+    findings: list[Finding]
+    """All those that count, which leaves out what was marked wrong."""
+    excused: bool
+    """It has only warnings, of a kind for which a person has applied an override. It does not count as an issue."""
 
 
 def issue_id(finding: Finding) -> str:
@@ -46,19 +49,30 @@ def roles(finding: Finding) -> list[str]:
     return sorted(sentences.named(_NUMBER.sub("*", _ID.sub("*", name)) for name in names))
 
 
-def issues_in(run: RunRecord, stored: Sequence[StoredFinding]) -> Iterator[Found]:
-    """Take the run's warnings and pages in order, and yield each of its issues once."""
-    incidents = {row.finding.id: run.incident_of(row.finding) for row in stored}
+def findings_by_issue(run: RunRecord, stored: Sequence[StoredFinding]) -> dict[str, list[StoredFinding]]:
     on_tools = [row.finding for row in stored if row.finding.detector in STUCK and row.finding.tool]
     members: dict[str, list[StoredFinding]] = defaultdict(list)
     for row in stored:
         cause = row.finding
         if cause.detector in STUCK and not cause.tool:
             # The talk around a tool's loop is a part of it.
-            cause = next((other for other in on_tools if _overlap(incidents[other.id], incidents[cause.id])), cause)
+            talk = run.incident_of(cause)
+            cause = next((other for other in on_tools if overlap(run.incident_of(other), talk)), cause)
         members[issue_id(cause)].append(row)
-    members = {issue: standing for issue, rows in members.items() if (standing := _standing(rows))}
+    return members
 
+
+def issues_in(
+    run: RunRecord, stored: Sequence[StoredFinding], dismissed: Mapping[str, float] | None = None
+) -> Iterator[Found]:
+    """Take the run's warnings and alerts in order, and yield each of its issues once.
+
+    `dismissed` has the issues that an override has dismissed, each with the time since which.
+    """
+    incidents = {row.finding.id: run.incident_of(row.finding) for row in stored}
+    members = {
+        issue: standing for issue, rows in findings_by_issue(run, stored).items() if (standing := _standing(rows))
+    }
     wasteful = _without_overlaps([incidents[row.finding.id] for rows in members.values() for row in rows])
     for issue, rows in members.items():
         ids = [row.finding.id for row in rows]
@@ -69,6 +83,7 @@ def issues_in(run: RunRecord, stored: Sequence[StoredFinding]) -> Iterator[Found
         across = [(row, incidents[row.finding.id]) for row in rows if row.finding.lasts is not None]
         # A page about many runs goes on after its own run has ended, by as long as the senders' clocks say.
         renewed = [row.arrived + _since(row.finding, incident) for row, incident in across]
+        relapses = [row.arrived for row in rows if row.finding.severity == "page"][1:]
         occurrence = Occurrence(
             run_id=run.id,
             issue_id=issue,
@@ -76,13 +91,15 @@ def issues_in(run: RunRecord, stored: Sequence[StoredFinding]) -> Iterator[Found
             release=run.release,
             user_id=run.user or None,
             first_seen=rows[0].arrived,
+            began=max([rows[0].arrived, *relapses]),
             last_seen=max(rows[-1].arrived, run.last_arrival if going_on else 0, *renewed),
             runs=max(1, sum(incident.count for _, incident in across)),
             tokens_wasted=sum(incident.tokens for incident in waste),
             dollars=sum(priced) if priced or (run.dollars is not None and not waste) else None,
         )
-        relapses = [row.arrived for row in rows if row.finding.severity == "page"][1:]
-        yield Found(occurrence, lead, max([rows[0].arrived, *relapses]))
+        only_warned = all(row.finding.severity != "page" and row.feedback is None for row in rows)
+        excused = only_warned and rows[0].arrived >= (dismissed or {}).get(issue, math.inf)
+        yield Found(occurrence, lead, [row.finding for row in rows], excused)
 
 
 def _standing(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
@@ -99,7 +116,7 @@ def _since(finding: Finding, incident: Incident) -> float:
     return 0.0 if finding.time is None or incident.until is None else incident.until - finding.time
 
 
-def _overlap(one: Incident, other: Incident) -> bool:
+def overlap(one: Incident, other: Incident) -> bool:
     return one.first_event <= other.last_event and other.first_event <= one.last_event
 
 
@@ -107,6 +124,6 @@ def _without_overlaps(incidents: Sequence[Incident]) -> dict[str, Incident]:
     """Return, by finding, those that wasted tokens. Of a warning and its page, or others that overlap, one counts."""
     counted: list[Incident] = []
     for incident in sorted(incidents, key=lambda one: -one.tokens):
-        if incident.tokens and not any(_overlap(incident, other) for other in counted):
+        if incident.tokens and not any(overlap(incident, other) for other in counted):
             counted.append(incident)
     return {incident.finding: incident for incident in counted}

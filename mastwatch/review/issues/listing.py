@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
 from mastwatch.judge.cause import Cause
 from mastwatch.review.cause import cause_of
+from mastwatch.review.comparison.leads import Lead, lead_for, rates_by_release
 from mastwatch.review.statistics import Share
 from mastwatch.store import Store, findings, issues, runs
 from mastwatch.store.issues import DAY, UNRESOLVED, Issue, IssueState, Occurrence
@@ -36,6 +38,7 @@ class Details:
     """The share of runs affected in the service's latest releases, the newest first."""
     examples: list[Example]
     """The costliest run, then the latest."""
+    lead: Lead | None
 
 
 def states_of(chosen: StateFilter) -> Sequence[IssueState]:
@@ -51,17 +54,14 @@ def trends(connection: sa.Connection, listed: Sequence[Issue], now: float) -> di
 
 
 def details(connection: sa.Connection, issue: Issue) -> Details:
-    affected = issues.runs_by_release(connection, issue.id)
-    releases = {
-        # A deleted run leaves its issue a moment later.
-        release.name: Share(min(affected.get(release.name, 0), release.runs), release.runs)
-        for release in issues.releases_of(connection, issue.service)[::-1][:RELEASES]
-    }
+    rates = rates_by_release(connection, issue)
+    releases = dict(islice(reversed(rates.items()), RELEASES))
     chosen = issues.examples(connection, issue.id, EXAMPLES)
     records = {run.id: run for run in runs.get_many(connection, [one.run_id for one in chosen])}
     found = findings.get_many(connection, [one.finding_id for one in chosen])
     kept = (one for one in chosen if one.run_id in records and one.finding_id in found)
-    return Details(releases, [Example(one, records[one.run_id], found[one.finding_id].finding) for one in kept])
+    examples = [Example(one, records[one.run_id], found[one.finding_id].finding) for one in kept]
+    return Details(releases, examples, lead_for(connection, issue, rates))
 
 
 def judged_cause(store: Store, examples: Sequence[Example]) -> tuple[Cause, str] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from mastwatch.review.issues.grouping import Found, issues_in
 from mastwatch.review.issues.titles import title
 from mastwatch.review.totals import plus
-from mastwatch.store import Store, findings, issues, runs, summaries
+from mastwatch.store import Store, findings, issues, overrides, runs, summaries
 from mastwatch.store.database import chunks
 from mastwatch.store.issues import TYPICAL_DOLLARS_PER_TOKEN, IssueState
 from mastwatch.store.summaries import Scope
@@ -44,11 +44,13 @@ def costliest(store: Store, scope: Scope) -> dict[str, IssueCost]:
     costs: dict[str, IssueCost] = {}
     with store.read() as connection:
         run_ids = summaries.failing_runs(connection, scope)
+        dismissed = overrides.dismissed_issues(connection)
     for chunk in chunks(run_ids):
         # No connection is held during the work: PostgreSQL would end a transaction that sat idle.
         with store.read() as connection:
             records, failures = list(runs.get_many(connection, chunk)), findings.failures(connection, chunk)
-        for found in (found for record in records for found in issues_in(record, failures[record.id])):
+        in_chunk = (found for record in records for found in issues_in(record, failures[record.id], dismissed))
+        for found in (found for found in in_chunk if not found.excused):
             costs.setdefault(found.occurrence.issue_id, IssueCost(found, title(found.finding))).add(found)
     with store.read() as connection:
         for issue in issues.get_many(connection, costs).values():

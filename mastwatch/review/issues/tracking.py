@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
 
 from mastwatch.alerts.notifier import Notifier
+from mastwatch.review.comparison.summarising import read_setups, summarise
+from mastwatch.review.issues import regression
 from mastwatch.review.issues.grouping import Found, issues_in
 from mastwatch.review.issues.titles import title
-from mastwatch.store import Store, events, findings, issues, runs, ungrouped, words
+from mastwatch.store import Store, events, findings, issues, overrides, runs, ungrouped, words
 from mastwatch.store.issues import Issue
 
 # Each transaction is this small so that ingest never waits long behind it.
@@ -34,7 +36,7 @@ def group_waiting(store: Store, notifier: Notifier, clock: Callable[[], float]) 
 
 
 def group_some(store: Store, now: float, announce: Announce) -> bool:
-    """Group the runs that have waited longest, and return whether more may be waiting.
+    """Group and summarise the runs that have waited longest, and return whether more may be waiting.
 
     `announce` gets the issues that are new or have come back, in the same transaction, and so gets each once.
     """
@@ -42,47 +44,72 @@ def group_some(store: Store, now: float, announce: Announce) -> bool:
         waiting = ungrouped.oldest(connection, RUNS_PER_STEP)
     if not waiting:
         return False
-    old_tools = {entry.run_id: _tools_of(store, entry.run_id) for entry in waiting if entry.backlog}
+    old_tools = _tools_of(store, [entry.run_id for entry in waiting if entry.backlog])
+    setups = read_setups(store, list({entry.run_id for entry in waiting}))
     with store.write() as connection:
         issues.lock(connection)
         run_ids = list(dict.fromkeys(entry.run_id for entry in ungrouped.take(connection, waiting)))
         records = list(runs.get_many(connection, run_ids))
-        words.add(connection, {r.id: [*words.of_run(r), *old_tools[r.id]] for r in records if r.id in old_tools})
+        words.add(connection, {r.id: [*words.to_index(r), *old_tools[r.id]] for r in records if r.id in old_tools})
         failures = findings.failures(connection, run_ids)
-        found = [one for record in records for one in issues_in(record, failures[record.id])]
-        news = _update(connection, run_ids, found, now)
+        dismissed = overrides.dismissed_issues(connection) if failures else {}
+        by_run = {
+            run.id: list(issues_in(run, failures[run.id], dismissed)) if run.id in failures else [] for run in records
+        }
+        releases = summarise(connection, run_ids, records, setups, by_run)
+        found = [
+            one._replace(occurrence=replace(one.occurrence, release=releases[run_id]))
+            for run_id, in_run in by_run.items()
+            for one in in_run
+            if not one.excused
+        ]
+        news = _update(connection, run_ids, by_run.keys(), found, now)
         if news := [issue for issue in news if issue.example_run not in old_tools]:
             announce(connection, news, now)
     return len(waiting) == RUNS_PER_STEP
 
 
-def _tools_of(store: Store, run_id: str) -> set[str]:
-    return {event.tool for _, event in islice(events.stream(store, run_id), BACKLOG_EVENTS) if event.tool}
+def _tools_of(store: Store, run_ids: Sequence[str]) -> dict[str, set[str]]:
+    """Find the tools of runs that were stored before a run's record listed them."""
+    with store.read() as connection:
+        records = list(runs.get_many(connection, run_ids))
+    tools: dict[str, set[str]] = {run.id: set() for run in records}
+    for run in records:
+        if run.tool_calls and not run.tools:
+            tools[run.id] = {
+                event.tool for _, event in islice(events.stream(store, run.id), BACKLOG_EVENTS) if event.tool
+            }
+    return tools
 
 
-def _update(connection: sa.Connection, run_ids: Sequence[str], found: Sequence[Found], now: float) -> list[Issue]:
+def _update(
+    connection: sa.Connection, run_ids: Sequence[str], still_stored: Collection[str], found: Sequence[Found], now: float
+) -> list[Issue]:
     before, after = set(issues.occurrences_in(connection, run_ids)), {one.occurrence for one in found}
+    if before == after:
+        return []
     issues.replace_occurrences(connection, before - after, after - before)
     touched = issues.get_many(connection, {occurrence.issue_id for occurrence in before ^ after})
-    news = {}
-    for one in sorted(found, key=lambda one: one.began):
-        occurrence = one.occurrence
-        if occurrence in before:
-            continue
-        key = occurrence.issue_id
-        if key not in touched or _comes_back(touched[key], one):
-            news[key] = True
-        touched[key] = _with(touched.get(key), one, now)
+    was_listed = {key for key, issue in touched.items() if issue.state != "resolved"}
+    for one in sorted(found, key=lambda one: one.occurrence.began):
+        if one.occurrence not in before:
+            key = one.occurrence.issue_id
+            touched[key] = _with(touched.get(key), one, now)
+    # A regression stands when its run is deleted, but not when the run turns out to have been no regression.
+    beginnings = {(one.run_id, one.issue_id, one.began, one.release) for one in after}
+    withdrawn = {
+        one.issue_id
+        for one in before
+        if one.run_id in still_stored and (one.run_id, one.issue_id, one.began, one.release) not in beginnings
+    }
+    for key in withdrawn & touched.keys():
+        if touched[key].state == "regressed":
+            regression.reconsider(connection, touched[key])
     users_before, users_after = ({(o.issue_id, o.run_id, o.user_id) for o in side} for side in (before, after))
     recount = {key for key, _, user in users_before ^ users_after if user}
     issues.add_up(connection, touched, recount)
     issues.save(connection, touched.values())
-    return [touched[key] for key in news]
-
-
-def _comes_back(issue: Issue, found: Found) -> bool:
-    expected = found.began <= issue.state_changed or found.occurrence.release in issue.unfixed_releases
-    return issue.state == "resolved" and not expected
+    return [issue for key, issue in touched.items() if key not in was_listed and issue.state != "resolved"]
 
 
 def _with(issue: Issue | None, found: Found, now: float) -> Issue:
@@ -106,25 +133,31 @@ def _with(issue: Issue | None, found: Found, now: float) -> Issue:
     )
     if issue is None:
         return described
-    # An issue keeps its title, which people know it by, until a warning has grown into a page.
+    # An issue keeps its title, which people know it by, until a warning has grown into an alert.
     if finding.severity == "page" and issue.severity != "page":
         face = ("title", "severity", "detector", "pattern", "mode", "tool", "fix")
         issue = replace(issue, **{name: getattr(described, name) for name in face})
-    if _comes_back(issue, found):
-        issue.state, issue.state_changed = "regressed", found.began
-        issue.example_run, issue.release = occurrence.run_id, occurrence.release
+    if issue.state == "resolved" and regression.is_regression(issue, occurrence):
+        regression.regress(issue, occurrence)
+    elif occurrence.run_id == issue.example_run:
+        # A derived release is recognised only after its first few runs.
+        issue.release = occurrence.release
     issue.first_seen = min(issue.first_seen, occurrence.first_seen)
     issue.last_seen = max(issue.last_seen, occurrence.last_seen)
     return issue
 
 
-def decide(connection: sa.Connection, issue_id: str, state: Decision, release: str | None, now: float) -> Issue | None:
-    """Resolve, ignore or reopen an issue. Resolved in a `release`, it is still expected in the ones seen before."""
+def decide(
+    connection: sa.Connection, issue_id: str, state: Decision, release: str | None, now: float
+) -> tuple[Issue | None, str | None]:
+    """Resolve, ignore or reopen an issue. Return it, with a warning if `release` is not one that runs have had."""
     issues.lock(connection)
     issue = issues.get(connection, issue_id)
-    if issue and (issue.state, issue.resolved_in) != (state, release):
-        known = [one.name for one in issues.releases_of(connection, issue.service)] if release else []
-        issue.unfixed_releases = list(takewhile(lambda name: name != release, known))
-        issue.state, issue.resolved_in, issue.state_changed = state, release, now
+    if issue is None:
+        return None, None
+    fixed = regression.fixed_in(connection, issue.service, release)
+    if (issue.state, issue.resolved_in) != (state, fixed.release):
+        issue.state, issue.state_changed, issue.resolved_at = state, now, now if state == "resolved" else None
+        issue.resolved_in, issue.unfixed_releases = fixed.release, fixed.unfixed
         issues.save(connection, [issue])
-    return issue
+    return issue, fixed.hint

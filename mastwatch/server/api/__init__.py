@@ -4,6 +4,7 @@ from fastapi import APIRouter, Depends
 
 from mastwatch.server.api import (
     audit,
+    comparison,
     erasures,
     findings,
     issues,
@@ -18,5 +19,18 @@ from mastwatch.server.api import (
 from mastwatch.server.api.dependencies import refuse_unknown_parameters
 
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(refuse_unknown_parameters)])
-for module in (runs, issues, notes, findings, overrides, silences, status, tokens, audit, erasures, reviews):
+for module in (
+    runs,
+    issues,
+    comparison,
+    notes,
+    findings,
+    overrides,
+    silences,
+    status,
+    tokens,
+    audit,
+    erasures,
+    reviews,
+):
     router.include_router(module.router)

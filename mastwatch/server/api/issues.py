@@ -8,6 +8,7 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException
 from pydantic import BaseModel, ConfigDict
 
+from mastwatch.review.comparison.presentation import lead_as_json
 from mastwatch.review.issues import listing, tracking
 from mastwatch.server.api.dependencies import ContextDep, Limit, Position, Seconds, Text
 from mastwatch.store import issues
@@ -75,7 +76,7 @@ def list_issues(
 
 @router.get("/{issue_id}")
 def get_issue(issue: IssueDep, context: ContextDep) -> dict[str, Any]:
-    """One issue, with its rate in each release and example runs."""
+    """One issue, with its rate in each release, example runs, and what changed when it appeared."""
     with context.store.read() as connection:
         details = listing.details(connection, issue)
         trend = listing.trends(connection, [issue], context.clock())[issue.id]
@@ -98,19 +99,23 @@ def get_issue(issue: IssueDep, context: ContextDep) -> dict[str, Any]:
     ]
     judged = listing.judged_cause(context.store, details.examples)
     cause = msgspec.to_builtins(judged[0]) | {"run_id": judged[1]} if judged else None
-    return _view(issue) | {"trend": trend, "releases": releases, "examples": examples, "cause": cause}
+    lead = lead_as_json(details.lead) if details.lead else None
+    return _view(issue) | {"trend": trend, "releases": releases, "examples": examples, "cause": cause, "lead": lead}
 
 
 @router.put("/{issue_id}/state")
 def set_state(issue_id: Text, request: StateRequest, context: ContextDep) -> dict[str, Any]:
-    """Resolve an issue, now or in a release, or ignore or reopen it. This does not silence its pages."""
+    """Resolve an issue, now or in a release, or ignore or reopen it. This does not silence its alerts.
+
+    `hint` is set if no run has had that release.
+    """
     release = (request.release or "").strip() or None
     if release and request.state != "resolved":
         raise HTTPException(422, "a release goes only with the state resolved")
     with context.store.write() as connection:
-        issue = tracking.decide(connection, issue_id, request.state, release, context.clock())
+        issue, hint = tracking.decide(connection, issue_id, request.state, release, context.clock())
         if issue is None:
             raise HTTPException(404, _NO_SUCH_ISSUE)
-        detail = f"{request.state} in {release}" if release else request.state
+        detail = f"{request.state} in {issue.resolved_in}" if issue.resolved_in else request.state
         context.audit(connection, "issue.state", issue.id, [issue.service], detail)
-    return _view(issue)
+    return _view(issue) | {"hint": hint}

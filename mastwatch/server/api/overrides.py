@@ -1,4 +1,4 @@
-"""Learn from a wrong page: get the override that would have kept it quiet, apply it, list and undo."""
+"""Learn from a wrong alert: get the override that would have kept it quiet, apply it, list and undo."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from mastwatch.config import ConfigError
 from mastwatch.config.detection import Override
 from mastwatch.config.scope import ServiceScope
+from mastwatch.review.issues.grouping import issue_id
 from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Limit, Text
 from mastwatch.server.reload import check_detectors
@@ -33,7 +34,7 @@ class OverrideRequest(BaseModel):
 
 @router.get("/findings/{finding_id}/override")
 def offer_override(finding_id: Text, context: ContextDep) -> dict[str, Any]:
-    """The narrowest override that would have kept this page quiet, or the reason that there is none."""
+    """The narrowest override that would have kept this alert quiet, or the reason that there is none."""
     with context.store.read() as connection:
         found = findings.get(connection, finding_id)
     if found is None:
@@ -67,8 +68,10 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
     except (ConfigError, ValueError) as error:
         raise HTTPException(422, str(error)) from None
     scope = context.scope if override.service == "*" else ServiceScope.around(override.service)
-    new = Applied(override, request.finding, request.comment, context.clock(), scope)
     with context.store.write() as connection:
+        wrong = findings.get(connection, request.finding) if request.finding else None
+        dismissed = issue_id(wrong.finding) if wrong else None
+        new = Applied(override, request.finding, request.comment, context.clock(), scope, dismissed)
         before = {applied.id for applied in overrides.applied(connection)}
         if new.id in before:
             response.status_code = 200

@@ -24,7 +24,17 @@ EXPORT_LINES_PER_PIECE = 200
 # Chosen one by one: the record also holds bookkeeping that must stay free to change.
 _PUBLIC_FIELDS = (
     *("id", "name", "service", "release", "state", "looping", "failed", "stoppable", "agents", "incidents"),
-    *("first_arrival", "last_arrival", "events", "messages", "tool_calls", "tool_errors", "model_calls", "handoffs"),
+    *(
+        "began",
+        "first_arrival",
+        "last_arrival",
+        "events",
+        "messages",
+        "tool_calls",
+        "tool_errors",
+        "model_calls",
+        "handoffs",
+    ),
     *("input_tokens", "output_tokens", "tokens_wasted", "dollars", "dollars_wasted"),
     *("conversation", "user", "tags", "trace_id", "tools", "stopped_by", "nudges", "recoveries", "dollars_saved"),
     *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "unpriced_calls"),
@@ -63,7 +73,10 @@ def list_runs(
     tag: Name | None = None,
     q: Text | None = None,
 ) -> dict[str, Any]:
-    """Live and ended runs, newest first. `q` finds any part of a name, id, agent, tool, user, conversation or tag."""
+    """Live and ended runs, the latest to begin first.
+
+    `q` finds any part of a name, id, agent, tool, user, conversation or tag, and puts matches in the name first.
+    """
     with context.store.read() as connection:
         found = runs.search(
             connection,
@@ -85,7 +98,7 @@ def list_runs(
     last = found[limit - 1] if len(found) > limit else None
     return {
         "runs": [run_view(record) for record in found[:limit]],
-        "cursor": f"{last.first_arrival!r}_{last.id}" if last else None,
+        "cursor": f"{last.began!r}_{last.id}" if last else None,
     }
 
 
@@ -93,13 +106,14 @@ def list_runs(
 def get_run(run: RunDep, context: ContextDep) -> dict[str, Any]:
     with context.store.read() as connection:
         stop = stops.of_run(connection, run.id)
+        derived = runs.derived_releases(connection, [run]).get(run.id)
     loops, warnings = (
         [{name: getattr(incident, name) for name in _LOOP_FIELDS} for incident in kept]
         for kept in (run.loops, run.recounted)
     )
     cause = msgspec.to_builtins(cause_of(context.store, run))
     stopping = {"stop_requested": stop is not None, "stop_requested_by": stop.actor if stop else None}
-    return run_view(run) | stopping | {"loops": loops, "warnings": warnings, "cause": cause}
+    return run_view(run) | stopping | {"loops": loops, "warnings": warnings, "cause": cause, "derived_release": derived}
 
 
 @router.get("/{run_id}/events")
@@ -150,10 +164,10 @@ def delete_run(run: RunDep, context: ContextDep) -> None:
 
 
 def _parse_cursor(cursor: str) -> tuple[float, str]:
-    arrival, _, run_id = cursor.partition("_")
+    began, _, run_id = cursor.partition("_")
     try:
-        if math.isfinite(float(arrival)):
-            return float(arrival), run_id
+        if math.isfinite(float(began)):
+            return float(began), run_id
     except ValueError:
         pass
     raise HTTPException(422, "cursor must be the one from the previous answer")

@@ -1,4 +1,4 @@
-"""Keep a tool or pattern from paging, for a while."""
+"""Keep a tool or pattern from alerting, for a while."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 
 from mastwatch.alerts.hints import hint_for
+from mastwatch.config.scope import ServiceScope
 from mastwatch.engine.silences import Silence
 from mastwatch.server.api.dependencies import ContextDep, Limit, Text
 from mastwatch.store import silences
-from mastwatch.wording import moment
+from mastwatch.wording import cut, moment
 
 # Longer than this is a setting, and belongs in the config file where it can be reviewed.
 MAX_SILENCE_SECONDS = 30 * 86_400
+MAX_COMMENTS_CHARS = 2_000
 
 router = APIRouter(prefix="/silences", tags=["silences"])
 
@@ -40,11 +42,11 @@ def list_silences(context: ContextDep, limit: Limit | None = None) -> dict[str, 
 
 @router.post("", status_code=201)
 def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
-    """Pages that match every field given are recorded and do not fire. Those that are firing resolve.
+    """Alerts that match every field given are recorded and do not fire. Those that are firing resolve.
 
-    The same silence again returns the first, which lasts until the later of the two ends.
+    The same silence again returns the first, which lasts until the later of the two ends and has both comments.
     One that names no service covers the services that its author may act on.
-    `hint` is set if no recent run has the names given.
+    `message` says what was done, and `hint` is set if no recent run has the names given.
     """
     names = request.service or None, request.tool or None, request.pattern or None
     if not any(names):
@@ -58,12 +60,19 @@ def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
         silences.lock(connection)
         active = silences.active_silences(connection, now)
         if same := next((other for other in active if _matchers(other) == _matchers(silence)), None):
-            silence = replace(same, comment=silence.comment or same.comment, expires=max(same.expires, silence.expires))
+            until = max(same.expires, silence.expires)
+            outcome = "Already silenced" if until == same.expires else "Silence extended"
+            silence = replace(same, comment=_joined(same.comment, silence.comment), expires=until)
+            message = f"{outcome} until {moment(until)}."
         elif len(active) >= limit:
             raise HTTPException(409, f"{limit} silences are active (limits.silences)")
+        elif wider := [other.expires for other in active if _includes(other, silence)]:
+            message = f"Already silenced until {moment(max(wider))}, by a wider silence. This one was added too."
+        else:
+            message = f"Silence added, until {moment(silence.expires)}."
         silences.add_silence(connection, silence)
         context.audit(connection, "silence.create", silence.id, scope, _describe(silence))
-    return asdict(silence) | {"hint": hint}
+    return asdict(silence) | {"message": message, "hint": hint}
 
 
 @router.delete("/{silence_id}", status_code=204)
@@ -81,6 +90,20 @@ def remove_silence(silence_id: Text, context: ContextDep) -> None:
 
 def _matchers(silence: Silence) -> tuple[object, ...]:
     return silence.service, silence.tool, silence.pattern, silence.scope
+
+
+def _includes(wider: Silence, silence: Silence) -> bool:
+    """Whether the first mutes all that the second does, for at least as long."""
+    return (
+        wider.expires >= silence.expires
+        and all(map(ServiceScope.of(wider.scope).covers, silence.scope))
+        and all(getattr(wider, name) in (None, getattr(silence, name)) for name in ("service", "tool", "pattern"))
+    )
+
+
+def _joined(first: str, second: str) -> str:
+    """Keep both comments. Past the limit, the second is cut."""
+    return first if second in first else cut("; ".join(filter(None, (first, second))), MAX_COMMENTS_CHARS)
 
 
 def _describe(silence: Silence) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from pydantic import BaseModel, Field
 from mastwatch.conventions import STOPS_PATH
 from mastwatch.engine.opinions.runs import confirmed_loop
 from mastwatch.server.api.dependencies import ContextDep, RunId, Text
-from mastwatch.store import notes, runs, silences, stops
+from mastwatch.store import StoreError, notes, runs, silences, stops
 
 MAX_POLLED_RUNS = 10_000
 MAX_POLLED_SERVICES = 100
@@ -38,10 +39,15 @@ def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
     waiting: dict[str, list[dict[str, str]]] = {}
     with context.store.read() as connection:
         reasons = stops.stop_reasons(connection, poll.runs)
-        for note in notes.waiting(connection, poll.runs):
+        undelivered = notes.waiting(connection, poll.runs)
+        for note in undelivered:
             waiting.setdefault(note.run_id, []).append({"id": note.id, "text": note.text})
         active = silences.active_silences(connection, now) if services else []
         loops = {run.id: confirmed_loop(run) for run in runs.looping_among(connection, poll.guarded)}
+    if first_time := [note.id for note in undelivered if note.fetched is None]:
+        # The time only explains a delay on the run's web page, so a busy store must not hold up a stop for it.
+        with suppress(StoreError), context.store.write() as connection:
+            notes.mark_fetched(connection, first_time, now)
     extras = {
         "second_opinion": bool(services) and context.settings.second_opinion,
         "loops": {run_id: msgspec.to_builtins(loop) for run_id, loop in loops.items() if loop},

@@ -1,8 +1,9 @@
 """The web pages."""
 
-from mastwatch.server.web import audit, profile
+from mastwatch.server.web import audit, comparison, profile
 from mastwatch.server.web.routes import router
 
+router.include_router(comparison.router)
 router.include_router(profile.router)
 router.include_router(audit.router)
 

@@ -12,7 +12,6 @@ from mastwatch.bounded import keep_latest
 from mastwatch.config.scope import ServiceScope
 from mastwatch.review.rates import Rates, measure
 from mastwatch.server.context import Context
-from mastwatch.store import summaries
 from mastwatch.store.summaries import Scope
 
 logger = logging.getLogger("mastwatch")
@@ -25,7 +24,6 @@ KEEP_SECONDS = 300
 # Counting that is quicker than this is simply done again.
 CHEAP_SECONDS = 0.1
 FILTERS_KEPT = 32
-RELEASES = 2_000
 
 # The caller's scope, the period in seconds, the service and the release.
 _Filter = tuple[ServiceScope, float, str | None, str | None]
@@ -34,7 +32,6 @@ _Filter = tuple[ServiceScope, float, str | None, str | None]
 @dataclass(frozen=True, slots=True)
 class Figures:
     rates: Rates
-    releases: list[tuple[str, str]]
     counted_at: float
     fresh_until: float
 
@@ -79,8 +76,6 @@ class FigureCache:
     def _measure(self, context: Context, seconds: float, service: str | None, release: str | None) -> Figures:
         began, now = time.monotonic(), context.clock()
         rates = measure(context.store, Scope(now - seconds, None, service, release, active=True), context.detection)
-        with context.store.read() as connection:
-            releases = summaries.releases(connection, now - seconds, RELEASES)
         took = time.monotonic() - began
         keep = 0.0 if took < CHEAP_SECONDS else took + min(KEEP_SECONDS, KEEP_FACTOR * took)
-        return Figures(rates, releases, now, now + keep)
+        return Figures(rates, now, now + keep)

@@ -37,7 +37,7 @@ def looping_now(store: Store, service: str | None, release: str | None, now: flo
         count = summaries.looping_count(connection, service, release) if len(found) == LOOPING_READ else len(found)
         silences = active_silences(connection, now)
     alike: dict[tuple[object, ...], list[RunRecord]] = defaultdict(list)
-    for run in sorted(found, key=lambda run: (-(run.loops[-1].tokens_per_minute or 0), run.first_arrival)):
+    for run in sorted(found, key=lambda run: (-((run.incident and run.incident.tokens_per_minute) or 0), run.began)):
         if page := run.page:
             silenced = any(silence.matches(page) for silence in silences)
             alike[silenced, page.muted == "shadow", run.service, page.tool or page.pattern].append(run)

@@ -19,9 +19,12 @@ from markupsafe import Markup
 
 from mastwatch import wording
 from mastwatch.findings import Evidence
+from mastwatch.review.comparison import derivation, presentation
 from mastwatch.review.statistics import interval
+from mastwatch.server.validation import explain
 from mastwatch.server.web import graph
 from mastwatch.store import StoreError
+from mastwatch.store.overrides import as_typed
 from mastwatch.taxonomy import MODES
 
 _SOURCES = ("script-src", "style-src", "img-src", "connect-src", "form-action")
@@ -89,8 +92,17 @@ _templates.filters.update(
     number=lambda number: f"{number:,.0f}",
     percent=wording.percent,
     query=_query,
+    sentence=lambda text: f"{text[:1].upper()}{text[1:]}.",
+    as_typed=as_typed,
 )
-_templates.globals.update(MODES=MODES, STATIC_VERSION=_STATIC_VERSION, drawing=graph, zip=zip)
+_templates.globals.update(
+    MODES=MODES,
+    STATIC_VERSION=_STATIC_VERSION,
+    DERIVED_PREFIX=derivation.PREFIX,
+    comparing=presentation,
+    drawing=graph,
+    zip=zip,
+)
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -133,7 +145,7 @@ class PageRoute(APIRoute):
             except HTTPException as error:
                 status, reason = error.status_code, error.detail
             except RequestValidationError as error:
-                status, reason = 422, "; ".join(f"{found['loc'][1]}: {found['msg']}" for found in error.errors())
+                status, reason = 422, explain(error)
             except StoreError as error:
                 request.app.state.context.metrics.errors.labels("store").inc()
                 status, reason = 503, str(error)

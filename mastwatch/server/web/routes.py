@@ -1,4 +1,4 @@
-"""The pages. They only read; their buttons call the JSON API."""
+"""The web pages. They only read; their buttons call the JSON API."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ from mastwatch.review.issues import listing
 from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Position, RunDep, Seconds, Text
 from mastwatch.server.api.issues import IssueDep
-from mastwatch.server.web.figures import RELEASES, FigureCache
+from mastwatch.server.web.figures import FigureCache
+from mastwatch.server.web.filters import PERIODS, Choices, Period
 from mastwatch.server.web.looping import looping_now
+from mastwatch.server.web.loops import loops_by_id, loops_by_run
+from mastwatch.server.web.problems import one_for_each_problem
 from mastwatch.server.web.rendering import PageRoute, render, static_file
 from mastwatch.server.web.run import OPENING_EVENTS, task_in, view_run
-from mastwatch.store import events, findings, issues, overrides, runs, summaries, ungrouped
+from mastwatch.store import events, findings, issues, overrides, runs, summaries, ungrouped, words
 from mastwatch.store.silences import active_silences
 
-PERIODS = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400}
 ISSUES = 25
 FINDINGS = 10
+# An alert stands for its warnings, which are read and then not listed.
+FINDINGS_READ = 4 * FINDINGS
 RUNS = 50
+LATEST_RUNS = 5
 
-Period = Literal["1h", "24h", "7d", "30d"]
 # A form sends a field that was left empty.
 Moment = Annotated[datetime | None, BeforeValidator(lambda text: text or None)]
 
@@ -61,8 +65,6 @@ class RunPaging(BaseModel):
 
 
 class RunFilter(RunPaging):
-    # `name` is in older bookmarks.
-    name: Text = ""
     q: Text = ""
     user: Text = ""
     tag: Text = ""
@@ -86,6 +88,13 @@ def _seconds(moment: datetime | None) -> float | None:
     return None if moment is None else moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+def _narrow(chosen: IssueFilter | FindingFilter | RunFilter, choices: Choices) -> tuple[str | None, str | None]:
+    """Correct the chosen service and release in place, and return them as the store's queries take them."""
+    chosen.service = choices.service_meant(chosen.service)
+    chosen.release = choices.release_meant(chosen.release, chosen.service)
+    return chosen.service or None, chosen.release or None
+
+
 async def _figure_cache(request: Request) -> FigureCache:
     if not hasattr(request.app.state, "figures"):
         request.app.state.figures = FigureCache()
@@ -95,18 +104,21 @@ async def _figure_cache(request: Request) -> FigureCache:
 
 @router.get("/")
 def issue_list(request: Request, context: ContextDep, chosen: Annotated[IssueFilter, Query()]) -> Response:
-    now, service, release = context.clock(), chosen.service or None, chosen.release or None
+    now = context.clock()
     with context.store.read() as connection:
         undelivered = summaries.undelivered(connection)
-        if not runs.search(connection, limit=1):
+        if not (latest := runs.search(connection, limit=LATEST_RUNS)):
             return render(
                 request,
                 "empty.html",
                 endpoint=context.base_url,
                 needs_token=context.tokens.requires_credentials("send"),
                 spans=context.visible_totals("mastwatch_spans_total"),
+                requests=context.visible_totals("mastwatch_ingest_requests_total"),
                 undelivered=undelivered,
             )
+        choices = Choices(connection)
+        service, release = _narrow(chosen, choices)
         found = issues.search(
             connection,
             limit=ISSUES + 1,
@@ -117,14 +129,14 @@ def issue_list(request: Request, context: ContextDep, chosen: Annotated[IssueFil
             since=now - PERIODS[chosen.period],
         )
         trends = listing.trends(connection, found, now)
-        known = issues.affected_releases(connection, RELEASES)
         catching_up = ungrouped.has_backlog(connection)
     return render(
         request,
         "issues.html",
         chosen=chosen,
         filters=_in_use(chosen),
-        known=known,
+        choices=choices,
+        latest_runs=[] if found or _in_use(chosen) else latest,
         looping=looping_now(context.store, service, release, now),
         issues=found[:ISSUES],
         more=len(found) > ISSUES,
@@ -139,8 +151,20 @@ def issue_page(request: Request, context: ContextDep, issue: IssueDep) -> Respon
     with context.store.read() as connection:
         details = listing.details(connection, issue)
         trend = listing.trends(connection, [issue], context.clock())[issue.id]
+        active = active_silences(connection, context.clock())
+        releases = Choices(connection).releases_of(issue.service)
+    tools = [issue.tool] if issue.tool else []
     cause = listing.judged_cause(context.store, details.examples)
-    return render(request, "issue.html", issue=issue, details=details, trend=trend, cause=cause)
+    return render(
+        request,
+        "issue.html",
+        issue=issue,
+        details=details,
+        trend=trend,
+        cause=cause,
+        releases=releases,
+        silences=[silence for silence in active if silence.covers(issue.service, tools, issue.pattern)],
+    )
 
 
 @router.get("/findings")
@@ -150,11 +174,13 @@ def finding_list(
     chosen: Annotated[FindingFilter, Query()],
     cache: Annotated[FigureCache, Depends(_figure_cache)],
 ) -> Response:
-    seconds, service, release = PERIODS[chosen.period], chosen.service or None, chosen.release or None
+    seconds = PERIODS[chosen.period]
     with context.store.read() as connection:
-        recent = findings.search(
+        choices = Choices(connection)
+        service, release = _narrow(chosen, choices)
+        read = findings.search(
             connection,
-            limit=FINDINGS + 1,
+            limit=FINDINGS_READ,
             before=chosen.before,
             service=service,
             release=release,
@@ -163,7 +189,10 @@ def finding_list(
             since=context.clock() - seconds,
             or_looping=True,
         )
-        records = {run.id: run for run in runs.get_many(connection, [row.finding.run_id for row in recent])}
+        records = {run.id: run for run in runs.get_many(connection, [row.finding.run_id for row in read])}
+        # Someone who asks for one mode or severity is shown all of its findings.
+        recent = read if chosen.mode or chosen.severity else one_for_each_problem(connection, read, records)
+    last_shown = recent[FINDINGS - 1] if len(recent) > FINDINGS else read[-1] if len(read) == FINDINGS_READ else None
     return render(
         request,
         "findings.html",
@@ -172,14 +201,17 @@ def finding_list(
         figures=cache.get(context, seconds, service, release),
         findings=recent[:FINDINGS],
         runs=records,
-        older=recent[FINDINGS - 1].seq if len(recent) > FINDINGS else None,
+        choices=choices,
+        older=last_shown.seq if last_shown else None,
     )
 
 
 @router.get("/runs")
 def run_list(request: Request, context: ContextDep, chosen: Annotated[RunFilter, Query()]) -> Response:
-    chosen.q, chosen.name = chosen.q or chosen.name, ""
+    since, until = _seconds(chosen.since), _seconds(chosen.until)
     with context.store.read() as connection:
+        choices = Choices(connection)
+        service, release = _narrow(chosen, choices)
         found = runs.search(
             connection,
             limit=RUNS + 1,
@@ -187,18 +219,24 @@ def run_list(request: Request, context: ContextDep, chosen: Annotated[RunFilter,
             text=chosen.q,
             user=chosen.user or None,
             tag=chosen.tag or None,
-            service=chosen.service.strip() or None,
-            release=chosen.release.strip() or None,
+            service=service,
+            release=release,
             state=None if chosen.state in ("", "looping") else chosen.state,
             looping=chosen.state == "looping" or None,
-            since=_seconds(chosen.since),
-            until=_seconds(chosen.until),
+            began_since=since,
+            began_until=until,
             active_since=context.clock() - PERIODS[chosen.period] if chosen.period else None,
         )
         catching_up = ungrouped.has_backlog(connection)
+        loops, derived = loops_by_run(connection, [run.id for run in found]), runs.derived_releases(connection, found)
     return render(
         request,
         "runs.html",
+        choices=choices,
+        loops=loops,
+        derived=derived,
+        matches={run.id: words.where_found(run, chosen.q) for run in found},
+        reversed_range=since is not None and until is not None and since >= until,
         chosen=chosen,
         filters=_in_use(chosen),
         states=get_args(State),
@@ -215,6 +253,7 @@ def conversation(request: Request, context: ContextDep, chosen: Annotated[Conver
             connection, limit=RUNS + 1, before=chosen.cursor, service=chosen.service or None, conversation=chosen.id
         )
         tasks = {run.id: task_in(events.of_run(connection, run.id, limit=OPENING_EVENTS)) for run in found}
+        loops = loops_by_run(connection, list(tasks))
     if not found:
         raise HTTPException(404, "no stored run belongs to this conversation")
     return render(
@@ -224,8 +263,25 @@ def conversation(request: Request, context: ContextDep, chosen: Annotated[Conver
         filters=_in_use(chosen),
         runs=found[:RUNS][::-1],
         tasks=tasks,
+        loops=loops,
         last=found[RUNS - 1] if len(found) > RUNS else None,
     )
+
+
+@router.get("/loops/{finding_id}")
+def loop_page(
+    request: Request, context: ContextDep, finding_id: Text, chosen: Annotated[RunPaging, Query()]
+) -> Response:
+    with context.store.read() as connection:
+        loop = loops_by_id(connection, [finding_id]).get(finding_id)
+        if loop is None:
+            raise HTTPException(404, "no stored loop has this id")
+        found = runs.search(connection, limit=RUNS + 1, before=chosen.cursor, loop=finding_id)
+        if not found and chosen.cursor is None:
+            # Of a loop that ended before the upgrade, only the latest runs are known.
+            found = sorted(runs.get_many(connection, loop.incident.runs), key=lambda run: -run.began)
+    last = found[RUNS - 1] if len(found) > RUNS else None
+    return render(request, "loop.html", across=loop, chosen=chosen, runs=found[:RUNS], last=last)
 
 
 @router.get("/runs/{run_id}")

@@ -1,4 +1,4 @@
-"""Everything that a run's page shows."""
+"""Everything that a run's web page shows."""
 
 from __future__ import annotations
 
@@ -11,18 +11,20 @@ from mastwatch.alerts.outbox import Delivery
 from mastwatch.engine.opinions.messages import Effect
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
-from mastwatch.findings import SEVERITIES
+from mastwatch.findings import SEVERITIES, Finding
 from mastwatch.judge.cause import Cause
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.review.cause import cause_of
-from mastwatch.review.issues.grouping import issue_id
+from mastwatch.review.issues.grouping import findings_by_issue
 from mastwatch.review.outline import Step, outline, stretches
 from mastwatch.server.web.graph import Graph, graph_of
+from mastwatch.server.web.loops import LoopAcrossRuns, loops_by_run
+from mastwatch.server.web.notes import NoteStatus, notes_of
+from mastwatch.server.web.problems import leading_up
 from mastwatch.server.web.timeline import Page, Row, Strip, choose_lanes, page_of, strip_of
-from mastwatch.store import Store, events, findings, issues, notes, opinions, overrides, runs, stops, summaries
+from mastwatch.store import Store, events, findings, issues, opinions, overrides, runs, stops, summaries
 from mastwatch.store.findings import StoredFinding
 from mastwatch.store.issues import Issue
-from mastwatch.store.notes import Note
 from mastwatch.store.opinions import StoredOpinion
 from mastwatch.store.overrides import Applied
 from mastwatch.store.silences import Silence, active_silences
@@ -61,14 +63,18 @@ class RunView:
     cause: Cause | None
     lead: StoredFinding | None
     """The finding to read first."""
-    loop_runs: list[RunRecord]
-    """Where that is about a loop across runs."""
+    across: LoopAcrossRuns | None
+    """The loop across runs that this run is part of."""
     others: list[StoredFinding]
+    warned: dict[str, Finding]
+    """The first warning of each alert's loop, by the alert's id. Such warnings are not among `others`."""
+    release: str
+    """The one that the run names, or else the derived one."""
     more_findings: bool
     timeline: Timeline | None
     expired_events: int
     stop: stops.Stop | None
-    waiting_notes: list[Note]
+    notes: list[NoteStatus]
     overrides: list[Applied]
     silences: list[Silence]
     deliveries: list[Delivery]
@@ -84,39 +90,44 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
     """`at` is the event to show. Without it the timeline opens at the lead finding, or else at the end."""
     with store.read() as connection:
         latest = findings.search(connection, limit=FINDINGS + 1, run_id=record.id)
-        # However many warnings came later, they must not push out the page.
+        # However many warnings came later, they must not push out an alert.
         pages = findings.search(connection, limit=FINDINGS, run_id=record.id, severity="page") if latest else []
         opening = events.of_run(connection, record.id, limit=OPENING_EVENTS)
         stop = stops.of_run(connection, record.id)
         silences = active_silences(connection, now)
-        waiting_notes = notes.waiting(connection, [record.id])
+        sent_notes = notes_of(connection, record, now)
+        across = loops_by_run(connection, [record.id]).get(record.id)
+        release = runs.derived_releases(connection, [record]).get(record.id, record.release)
         applied = overrides.applied(connection) if pages else []
         attempts = outbox.of_run(connection, record.id, DELIVERIES)
         second_opinions = opinions.of_run(connection, record.id, OPINIONS + 1)
-        belongs = {row.finding.id: issue_id(row.finding) for row in (*latest, *pages) if row.finding.severity != "info"}
+        stored = sorted({row.seq: row for row in (*latest[:FINDINGS], *pages)}.values(), key=lambda row: row.seq)
+        failures = [row for row in stored if row.finding.severity != "info"]
+        belongs = {row.finding.id: key for key, rows in findings_by_issue(record, failures).items() for row in rows}
         known = issues.get_many(connection, set(belongs.values()))
     open_page = record.page.id if record.page else None
+    taken_over = leading_up(record, failures)
     found = sorted(
-        {row.seq: row for row in (*latest[:FINDINGS], *pages)}.values(),
+        (row for row in stored if row.finding.id not in taken_over),
         key=lambda row: (row.finding.id == open_page, SEVERITIES.index(row.finding.severity), row.seq),
         reverse=True,
     )
     lead = found[0] if found and found[0].finding.severity != "info" else None
-    with store.read() as connection:
-        loop_runs = list(runs.get_many(connection, record.incident_of(lead.finding).runs if lead else ()))
     first_kept = opening[0][0] if opening else record.events
     return RunView(
         record,
         task=task_in(opening),
         cause=cause_of(store, record),
         lead=lead,
-        loop_runs=sorted(loop_runs, key=lambda run: run.first_arrival),
+        across=across,
+        warned={taken_over[row.finding.id]: row.finding for row in reversed(stored) if row.finding.id in taken_over},
+        release=release,
         others=found[1:] if lead else found,
         more_findings=len(latest) > FINDINGS,
         timeline=_timeline(store, record, found, lead, at, first_kept),
         expired_events=first_kept,
         stop=stop,
-        waiting_notes=waiting_notes,
+        notes=sent_notes,
         overrides=applied,
         silences=[silence for silence in silences if lead and silence.matches(lead.finding)],
         deliveries=list({attempt.target: attempt for attempt in reversed(attempts)}.values()),

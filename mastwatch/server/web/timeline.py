@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from mastwatch.review.outline import Action, Step, Stretch, place_of
 
@@ -72,7 +73,7 @@ def page_of(steps: Sequence[Step], stretches: Sequence[Stretch], focus: int | No
         hidden = _middle(stretch.steps)
         if not hidden or (asked and focus is not None and hidden[0].position <= focus <= hidden[-1].position):
             continue
-        items += [*steps[done : place_of(steps, hidden[0].position)], Fold(hidden)]
+        items += [*steps[done : place_of(steps, hidden[0].position)], *_folds(hidden)]
         done = place_of(steps, hidden[-1].position + 1)
     items += steps[done:]
 
@@ -90,6 +91,13 @@ def page_of(steps: Sequence[Step], stretches: Sequence[Stretch], focus: int | No
         earlier=_turn_to(items, max(0, start - ROWS + CONTEXT_ROWS)) if start else None,
         later=_turn_to(items, start + ROWS) if start + ROWS < len(items) else None,
     )
+
+
+def _folds(hidden: Sequence[Step]) -> Iterator[Step | Fold]:
+    """Fold these steps, except for nudges and notes, which are what a person came to see."""
+    for is_nudge, group in groupby(hidden, lambda step: step.action.kind == "nudge"):
+        steps = list(group)
+        yield from steps if is_nudge or len(steps) < MIN_FOLDED else [Fold(steps)]
 
 
 def _turn_to(items: Sequence[Step | Fold], place: int) -> int:

@@ -45,6 +45,7 @@ overrides = sa.Table(
     sa.Column("comment", sa.Text, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("scope", sa.JSON, nullable=False, server_default='["*"]'),
+    sa.Column("dismissed_issue", sa.Text),
     info={SHARED: True},
 )
 

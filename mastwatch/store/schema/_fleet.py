@@ -32,3 +32,12 @@ conversations = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Index("conversations_by_run", "run_id"),
 )
+
+# The runs of each loop across runs.
+loop_runs = sa.Table(
+    "loop_runs",
+    metadata,
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("finding_id", sa.Text, primary_key=True),
+    sa.Index("loop_runs_by_finding", "finding_id"),
+)

@@ -15,6 +15,7 @@ issues = sa.Table(
     *(sa.Column(name, sa.Double, nullable=False) for name in ("state_changed", "first_seen", "last_seen")),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("runs", "users", "tokens_wasted")),
     sa.Column("dollars", sa.Double),
+    sa.Column("resolved_at", sa.Double),
 )
 
 # An issue in one run.
@@ -28,6 +29,7 @@ occurrences = sa.Table(
     *(sa.Column(name, sa.Double, nullable=False) for name in ("first_seen", "last_seen")),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("runs", "tokens_wasted")),
     sa.Column("dollars", sa.Double),
+    sa.Column("began", sa.Double, nullable=False, server_default="0"),
     sa.Index("occurrences_by_time", "issue_id", "first_seen"),
     sa.Index("occurrences_by_user", "issue_id", "user_id"),
 )
@@ -44,13 +46,13 @@ issue_days = sa.Table(
     sa.Column("dollars", sa.Double),
 )
 
-# Runs whose occurrences are out of date. A run may be here twice, so that no writer ever waits for another.
+# Runs whose occurrences or summaries are out of date. A run may be here twice, so that no writer waits for another.
 ungrouped = sa.Table(
     "ungrouped",
     metadata,
     sa.Column("seq", Serial, primary_key=True),
     sa.Column("run_id", sa.Text, nullable=False),
-    # Stored before there were issues or search.
+    # The run was stored by an earlier release, and an upgrade queued it.
     sa.Column("backlog", sa.Boolean, nullable=False),
     sa.Index("ungrouped_by_run", "run_id"),
 )

@@ -10,6 +10,7 @@ runs = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("service", sa.Text, nullable=False),
     sa.Column("name", sa.Text, nullable=False),
+    # For a run that names no release, this is the derived one, which the record in `body` does not have.
     sa.Column("release", sa.Text, nullable=False),
     sa.Column("state", sa.Text, nullable=False),
     # The partition that watches the run, or null once it is over.
@@ -20,13 +21,16 @@ runs = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Column("conversation", sa.Text),
     sa.Column("user_id", sa.Text),
+    sa.Column("began", sa.Double, nullable=False, server_default="0"),
     sa.Index("runs_by_service", "service", "first_arrival", "release"),
-    partial_index("runs_by_conversation", ["conversation", "first_arrival"], "conversation IS NOT NULL"),
-    partial_index("runs_by_user", ["user_id", "first_arrival"], "user_id IS NOT NULL"),
+    partial_index("runs_by_conversation", ["conversation", "began"], "conversation IS NOT NULL"),
+    partial_index("runs_by_user", ["user_id", "began"], "user_id IS NOT NULL"),
     # A live run's last arrival changes with every span, which an index would make dear.
     partial_index("runs_finished", "last_arrival", "owner IS NULL"),
     # With the service in the index, a team's latest runs are found without reading the other teams' rows.
     sa.Index("runs_by_arrival", "first_arrival", "id", "service"),
+    sa.Index("runs_by_start", "began", "id", "service", "first_arrival"),
+    sa.Index("runs_by_service_and_start", "service", "began", "id", "release"),
     sa.Index("runs_by_name", "name"),
     partial_index("runs_live", "owner", "owner IS NOT NULL"),
     partial_index("runs_looping", "looping_since", "looping_since IS NOT NULL"),
@@ -38,8 +42,8 @@ run_tags = sa.Table(
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("tag", sa.Text, primary_key=True),
     # A copy of the run's, so that the index gives a tag's latest runs in order.
-    sa.Column("first_arrival", sa.Double, nullable=False),
-    sa.Index("run_tags_by_tag", "tag", "first_arrival", "run_id"),
+    sa.Column("began", sa.Double, nullable=False),
+    sa.Index("run_tags_by_tag", "tag", "began", "run_id"),
 )
 
 # What a search looks through. Its trigram index differs by database, and only the migration knows it.

@@ -22,5 +22,6 @@ notes = sa.Table(
     sa.Column("text", sa.Text, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("delivered", sa.Double),
+    sa.Column("fetched", sa.Double),
     sa.Index("notes_by_run", "run_id"),
 )

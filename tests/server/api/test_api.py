@@ -1,5 +1,6 @@
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -35,7 +36,7 @@ def walk(service, path, name, /, **query):
 
 
 def test_cursors_walk_every_row_once(service):
-    scripts = [Script(f"run-{n}", service="paged") for n in range(5)]
+    scripts = [Script(f"run-{n}", service="paged", start=time.time() - 60 + n) for n in range(5)]
     for script in scripts:
         path = stored(service, script, script.stuck(9))
     assert [run["id"] for run in walk(service, "/api/v1/runs", "runs", service="paged")] == [s.id for s in scripts][

@@ -117,7 +117,7 @@ def test_a_period_takes_in_every_run_that_was_active_in_it(rig, visit):
     assert len(visit("/runs", period="1h", q="get_").ids("run-.*")) == 2
     assert len(visit("/", period="1h").ids("issue-.*")) == 2
     page = visit("/findings", period="1h", severity="page")
-    assert "Runs 3 With a failure 66.7% With a page 2" in page.text
+    assert "Runs 3 With a failure 66.7% With an alert 2" in page.text
     assert page.ids("finding-.*") == [f"finding-{rig.run(goes_on).page.id}"]
 
 
@@ -137,20 +137,20 @@ def test_older_walks_through_every_row_once(rig, visit, monkeypatch, path, size,
     while path:
         page = visit(path)
         seen += page.ids(listed)
-        path = page.link("Older") or page.link("Cheaper")
-    assert len(seen) == len(set(seen)) == (len(rig.findings()) if size == "FINDINGS" else 5)
+        path = page.link("Older") or page.link("More") or page.link("Cheaper")
+    assert len(seen) == len(set(seen)) == 5
 
 
 def test_runs_are_found_by_name_id_and_state(rig, visit):
     stuck, fine = looping(rig), healthy(rig, "fine")
-    for query, team in [({"name": " fine "}, fine), ({"q": stuck.id[3:12]}, stuck), ({"state": "looping"}, stuck)]:
+    for query, team in [({"q": " fine "}, fine), ({"q": stuck.id[3:12]}, stuck), ({"state": "looping"}, stuck)]:
         assert visit("/runs", **query).ids("run-.*") == [f"run-{team.id}"]
     for query in ({"service": "none"}, {"since": "2100-01-01T00:00", "until": ""}, {"until": "2001-01-01T00:00"}):
         assert "No runs match" in visit("/runs", **query).text
 
 
 def test_a_conversation_shows_its_runs_in_order_with_what_was_asked(rig, client, visit, monkeypatch):
-    turns = [Team(f"turn-{number}") for number in range(3)]
+    turns = [Team(f"turn-{number}", start=rig.now + number) for number in range(3)]
     for number, turn in enumerate(turns):
         rig.send([turn.start(f"Question {number}?", conversation="chat/7 & co"), *turn.end()], after=1)
     rig.send([Team("other").start("Other?", conversation="chat/8")])
@@ -308,6 +308,7 @@ def test_the_judges_reasoning_and_its_failure_are_shown(rig, visit):
 
 def test_the_judges_cause_leads_the_run_and_its_issue_and_own_questions_have_rates(rig, client, visit):
     team = looping(rig)
+    rig.send(team.end())
     cause = Cause(agent="planner", event=4, explanation="It never read the refusal.", confidence=0.8)
     common = {"time": rig.now, "trigger": "end", "over": True, "model": "m", "event": 4, "left_out": 0, "dollars": 0}
     check = StoredCheck(**common, outcome="ok", detail="", verdicts=[], cause=cause)
@@ -422,7 +423,10 @@ def test_failures_are_pages_that_name_the_cause(rig, client, monkeypatch):
     def unavailable():
         raise StoreError("the store is unavailable: it is down")
 
-    for path, status, cause in [("/runs/gone", 404, "No run has this id"), ("/?period=1y", 422, "Period: Input")]:
+    for path, status, cause in [
+        ("/runs/gone", 404, "No run has this id"),
+        ("/?period=1y", 422, "“period” must be 1h, 24h"),
+    ]:
         answer = client.get(path)
         assert (answer.status_code, cause in Page(answer).text) == (status, True)
     for path in ("/runs/%00", "/?service=%00", "/runs?before=nan", f"/runs/{healthy(rig, 'fine').id}?at=-1"):

@@ -7,7 +7,8 @@ const SETTLED_MS = 30_000;
 const TIMEOUT_MS = 20_000;
 // A page that is slow to make is asked for less often.
 const REST_FACTOR = 10;
-const SAID_MS = 6_000;
+const SAID_MS = 5_000;
+const SAID_MS_PER_CHARACTER = 60;
 
 const main = document.getElementById("main");
 const liveButton = document.getElementById("live");
@@ -21,7 +22,11 @@ let refreshTimer, saidTimer;
 let latestRefresh = 0;
 let acting = false;
 
-const isPressed = (button) => button.getAttribute("aria-pressed") === "true";
+const isLive = () => liveButton.getAttribute("aria-checked") === "true";
+
+// What a person is in the middle of. A refresh neither changes nor removes it, even if the server no longer offers it.
+// For this to hold, each form or its dialog needs an id, and so does each element around it.
+const IN_USE = "dialog[open], form:focus-within, form[data-edited]";
 
 // Changes only what differs, so that focus, selection, open rows and half-filled forms survive.
 function morph(shown, fresh) {
@@ -30,7 +35,7 @@ function morph(shown, fresh) {
     shown.nodeValue = fresh.nodeValue;
     return;
   }
-  if (shown.matches("dialog[open], form:focus-within, .problem, [data-load]")) return;
+  if (shown.matches(`${IN_USE}, .problem, [data-load]`)) return;
   for (const { name } of [...shown.attributes]) {
     if (name !== "open" && !fresh.hasAttribute(name)) shown.removeAttribute(name);
   }
@@ -54,7 +59,7 @@ function morph(shown, fresh) {
 
 function removed(node) {
   const following = node.nextSibling;
-  node.remove();
+  if (!node.matches?.(IN_USE) && !node.querySelector?.(IN_USE)) node.remove();
   return following;
 }
 
@@ -120,13 +125,13 @@ function schedule(tookMs = 0) {
 }
 
 function refreshIfWatched() {
-  if (isPressed(liveButton) && !document.hidden && !main.querySelector("[data-still]")) refresh();
+  if (isLive() && !document.hidden && !main.querySelector("[data-still]")) refresh();
 }
 
 function say(text) {
   saidNotice.textContent = text;
   clearTimeout(saidTimer);
-  saidTimer = setTimeout(() => (saidNotice.textContent = ""), SAID_MS);
+  saidTimer = setTimeout(() => (saidNotice.textContent = ""), SAID_MS + SAID_MS_PER_CHARACTER * text.length);
 }
 
 // Makes the call that a form or a button declares, as `data-call="PUT path"`. Returns what to tell the user.
@@ -141,7 +146,7 @@ async function send(element, fields) {
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     const answer = await response.json().catch(() => ({}));
-    if (response.ok) return { done, hint: answer.hint };
+    if (response.ok) return { done: answer.message ?? done, hint: answer.hint };
     return { problem: `Not done: ${answer.detail ?? `the service answered ${response.status}`}.` };
   } catch {
     return { problem: "The service did not answer, so this may not have been done." };
@@ -180,9 +185,38 @@ function filledIn(form) {
 }
 
 document.addEventListener("submit", (event) => {
-  if (!event.target.dataset.call) return;
+  if (!event.target.dataset.call) return void event.target.toggleAttribute("data-submitted", true);
   event.preventDefault();
   act(event.target, filledIn(event.target));
+});
+
+// Offers only the chosen service's releases, and drops a chosen release that the service does not have.
+function narrowReleases(form) {
+  const service = form.elements.service.value.trim().toLowerCase();
+  const release = form.elements.release;
+  for (const option of form.querySelectorAll("option[data-services]")) {
+    const offered = !service || JSON.parse(option.dataset.services).some((name) => name.toLowerCase() === service);
+    option.hidden = option.disabled = !offered;
+    if (!offered && release.value === option.value) release.value = "";
+  }
+}
+
+document.addEventListener("input", (event) => event.target.form?.toggleAttribute("data-edited", true));
+document.addEventListener("reset", (event) => event.target.removeAttribute("data-edited"));
+
+document.addEventListener("change", (event) => {
+  const { form, name } = event.target;
+  if (!form) return;
+  form.toggleAttribute("data-edited", true);
+  if (name === form.dataset.reloadOn) {
+    // The other choices belong to the old value, so the server chooses them anew.
+    const fields = new URLSearchParams(new FormData(form));
+    for (const field of form.querySelectorAll("[data-depends]")) fields.delete(field.name);
+    form.toggleAttribute("data-submitted", true);
+    location.search = fields;
+  } else if (name === "service" && form.elements.release) {
+    narrowReleases(form);
+  }
 });
 
 document.addEventListener("click", (event) => {
@@ -199,7 +233,7 @@ document.addEventListener("click", (event) => {
   } else if (call) {
     act(button);
   } else if (button === liveButton) {
-    liveButton.setAttribute("aria-pressed", String(!isPressed(liveButton)));
+    liveButton.setAttribute("aria-checked", String(!isLive()));
     refreshIfWatched();
   }
 });
@@ -211,7 +245,14 @@ function revealTarget() {
 document.addEventListener("toggle", loadSlowParts, true);
 document.addEventListener("visibilitychange", refreshIfWatched);
 // On Back a browser restores what was last typed, which is not what this page was asked for.
-window.addEventListener("pageshow", () => main.querySelectorAll("form.filters").forEach((form) => form.reset()));
+window.addEventListener("pageshow", () => {
+  for (const form of main.querySelectorAll("form.filters:not([data-edited]), form.filters[data-submitted]")) {
+    form.removeAttribute("data-submitted");
+    for (const option of form.querySelectorAll("option")) option.disabled = false;
+    form.reset();
+    if (form.elements.service && form.elements.release) narrowReleases(form);
+  }
+});
 window.addEventListener("hashchange", revealTarget);
 liveButton.hidden = false;
 revealTarget();

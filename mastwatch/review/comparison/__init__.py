@@ -1,0 +1,1 @@
+"""What changed between two releases of a service, or between two tags."""

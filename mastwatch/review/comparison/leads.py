@@ -1,0 +1,64 @@
+"""For one issue: its rate in each release, and what changed in the release in which it appeared, rose or came back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import sqlalchemy as sa
+
+from mastwatch.review.comparison import versions
+from mastwatch.review.comparison.compare import known_cohorts
+from mastwatch.review.comparison.differences import AgentDifference, differences
+from mastwatch.review.statistics import Change, Share, change
+from mastwatch.store import cohorts, issues
+from mastwatch.store.issues import Issue
+
+Reason = Literal["appeared", "rose", "regressed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """A release's changes are a lead and no proof: its code, its traffic and the tools' data may have changed too."""
+
+    reason: Reason
+    before: str
+    after: str
+    rate_before: Share
+    rate_after: Share
+    change: Change
+    agents: list[AgentDifference]
+
+
+def rates_by_release(connection: sa.Connection, issue: Issue) -> dict[str, Share]:
+    """Return the share of each release's runs that have the issue, from the oldest release to the newest."""
+    affected = issues.runs_by_release(connection, issue.id)
+    return {
+        # A loop across runs is counted on one of its runs, and some of the others may be of another release.
+        release.name: Share(min(affected.get(release.name, 0), release.runs), release.runs)
+        for release in known_cohorts(connection, issue.service, "release")
+    }
+
+
+def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share]) -> Lead | None:
+    """There is none for an issue that has been there, at much the same rate, since the oldest stored release."""
+    names = [name for name in rates if name]
+    chosen = _turning_point(issue, names, rates)
+    if chosen is None or (before := versions.previous(chosen[1], names)) is None:
+        return None
+    reason, after = chosen
+    old, new = (cohorts.totals(connection, "release", issue.service, name).samples for name in (before, after))
+    shares = rates[before], rates[after]
+    return Lead(reason, before, after, *shares, change(*shares), differences(connection, old, new))
+
+
+def _turning_point(issue: Issue, names: list[str], rates: Mapping[str, Share]) -> tuple[Reason, str] | None:
+    if issue.state == "regressed" and issue.release in names:
+        return "regressed", issue.release
+    first = next((name for name in names if rates[name].hits), None)
+    rises = [after for before, after in pairwise(names) if change(rates[before], rates[after]).direction == "higher"]
+    if rises and rises[-1] != first:
+        return "rose", rises[-1]
+    return ("appeared", first) if first else None
