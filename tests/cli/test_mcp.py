@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tests.support.programs import eventually, free_port
+from tests.support.scenes import Team, said
 from tests.support.service import MASTWATCH, serve
 from tests.support.traffic import Script, request
 
@@ -22,6 +23,9 @@ def service(tmp_path_factory):
     with serve(tmp_path_factory.mktemp("mcp"), **token) as running:
         run = Script("ticket-42")
         running.export(request([run.tool("read_mail", {"id": 1}, ORDERS), *run.stuck()]))
+        for release, prompt in (("1.0", "Give up."), ("1.1", "Never give up.")):
+            running.export(request([Team(release, service="desk").by("clerk", "instructions", said(prompt))], release))
+        eventually(lambda: len(running.http.get("/api/v1/cohorts?service=desk").json()["cohorts"]) == 2)
         eventually(lambda: any(issue["severity"] == "page" for issue in running.listing("issues")))
         yield running
 
@@ -45,7 +49,7 @@ def test_a_coding_agent_gets_from_the_top_issue_to_its_evidence(service):
             async def ask(tool, **arguments):
                 return data_of(await client.call_tool(tool, arguments))
 
-            assert [tool.annotations.read_only_hint for tool in (await client.list_tools()).tools] == [True] * 5
+            assert [tool.annotations.read_only_hint for tool in (await client.list_tools()).tools] == [True] * 7
             assert "top issue" in (await client.get_prompt("fix_top_issue")).messages[0].content.text
 
             issues = (await ask("list_issues"))["issues"]
@@ -62,6 +66,10 @@ def test_a_coding_agent_gets_from_the_top_issue_to_its_evidence(service):
 
             assert (await ask("get_events", run_id=run_id))["events"][0]["result"].endswith("more characters)")
             assert (await ask("get_events", run_id=run_id, limit=1))["events"][0]["result"] == ORDERS
+
+            assert [release["name"] for release in await ask("list_releases", service="desk")] == ["1.1", "1.0"]
+            [clerk] = (await ask("compare_releases", service="desk"))["agents"]
+            assert clerk["prompt"] == ["- Give up.", "+ Never give up."]
 
     asyncio.run(session())
 

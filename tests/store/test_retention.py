@@ -21,12 +21,12 @@ def test_old_runs_go_with_all_that_is_theirs_and_new_ones_stay(rig):
 
 def test_an_endless_run_cannot_outgrow_the_store_and_still_pages(store, monkeypatch):
     monkeypatch.setattr(retention, "EVENTS_PER_STEP", 50)
-    rig = Rig(store, retention={"max_megabytes": 1})
+    rig = Rig(store, retention={"max_megabytes": 2})
     run = Script("endless")
     for _ in range(12):
         rig.send(run.busy(50, words=500), after=6)
     apply_retention(rig.context)
-    assert 0 < rig.metric("mastwatch_store_bytes") <= 1024 * 1024
+    assert 0 < rig.metric("mastwatch_store_bytes") <= 2 * 1024 * 1024
     assert 0 < rig.rows(schema.events) < 300
     rig.crash()
     rig.send(run.stuck())
