@@ -93,6 +93,10 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """In an export: the seconds after this event in which nothing came, where an open call was found hung in them."""
     stopped_by: Literal["guard", "operator"] | None = None
     """On the `run_end` of a run that was stopped, which is no failure of its own."""
+    resumed: bool = False
+    """On `run_end`: the run's latest pause has been answered, so it is over even if it took no step after that."""
+    identical_calls_waiting: int = 0
+    """On a tool's `call_start`: the sender's calls with the same arguments that are waiting, each for the next."""
 
 
 def stable_id(*parts: str) -> str:

@@ -14,6 +14,7 @@ import typer
 
 from mastwatch.cli._shared import fail, printable
 from mastwatch.config import Settings
+from mastwatch.config.unmatched import unmatched_settings
 from mastwatch.detectors.suite import detector_names
 from mastwatch.engine import Engine
 from mastwatch.engine.fleet.core import Consult
@@ -78,8 +79,12 @@ def replay(
     done.findings += recorded.finish()
     for warning in (finding for finding in done.findings if finding.severity == "warning"):
         present = done.engine.runs[warning.run_id].record.incident_of(warning)
-        warning.summary, warning.count = present.summary, present.count
+        # A loop that went on to page has its numbers on the page.
+        if present.finding == warning.id:
+            warning.summary, warning.count = present.summary, present.count
     done.runs = set(done.engine.runs)
+    for sentence in unmatched_settings(settings.detection, {run.record.service for run in done.engine.runs.values()}):
+        typer.echo(f"mastwatch: {sentence}", err=True)
     if done.problems > _PROBLEMS_SHOWN:
         typer.echo(f"mastwatch: and {done.problems - _PROBLEMS_SHOWN} more problems", err=True)
     if not done.events:

@@ -20,6 +20,8 @@ class PriceConfig(Section):
     """Without it, the price of input."""
     cache_write: NonNegativeFloat | None = None
     """Without it, 1.25 times the price of input."""
+    cache_write_1h: NonNegativeFloat | None = None
+    """For what is cached for an hour. Without it, 1.6 times the price of `cache_write`."""
 
 
 class ModelPrice(PriceConfig):

@@ -50,7 +50,8 @@ _OTHERS = {
     "rate_limit": "The provider of {model} rate-limited {whom}{running}.",
     "outage": "The provider of {model} failed to answer {whom}{running}.",
     "empty_reply": "{whom} got an empty reply from {model}{running}.",
-    "hung_call": "A call by {whom} to {callee} has had no answer for {wait}.",
+    "hung_call": "A call by {whom} to {callee} {had} no answer for {wait}.",
+    "nested_calls": "{count} identical calls by {whom} to {tool} are waiting, each made after the one before.",
     **dict.fromkeys(("steps", "tokens", "time"), "The run has passed its ceiling of {limit}."),
 }
 _FIXES = {
@@ -62,6 +63,7 @@ _FIXES = {
     "rate_limit": "Back off as the provider asks, lower the concurrency, or raise the quota.",
     "outage": "Retry with back-off, and fall back to another model or region.",
     "empty_reply": "Check the output token limit and the stop reason, and do not pass an empty reply on as a turn.",
+    "nested_calls": "Pass a hop count with each request and refuse past a limit, or let one service own the request.",
     "hung_call": "Give the call a timeout, and tell the agent when it has expired.",
     **dict.fromkeys(
         ("steps", "tokens", "time"), "Stop the run if it is not making progress, or raise the ceiling for this service."

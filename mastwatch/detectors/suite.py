@@ -20,6 +20,7 @@ from mastwatch.detectors.false_success import FalseSuccess
 from mastwatch.detectors.history_loss import HistoryLoss
 from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.loop import Loop
+from mastwatch.detectors.nested_calls import NestedCalls
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.policy import AllowedTools, RequiredStep
 from mastwatch.detectors.provider import EmptyReply, Provider
@@ -57,6 +58,7 @@ class _Rules(msgspec.Struct, array_like=True, gc=False):
     provider: Provider
     empty_reply: EmptyReply
     hung_call: HungCall
+    nested_calls: NestedCalls
     ceiling: Ceiling
 
 
@@ -67,8 +69,8 @@ _NAMES = [*(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", 
 _STEPS = ("tool", "message", "handoff")
 _WARNINGS_KEPT = 24
 WARNINGS_COUNTED = 8
-# Each loop gets its warning, which is what a guard nudges at, unless the run does nothing but relapse.
-_LOOPS_WARNED = 16
+# Up to this many loops, or hung calls, each get a warning of their own. A loop's is what a guard nudges at.
+_SEPARATE_WARNINGS = 16
 
 
 def detector_names(config: DetectionConfig) -> list[str]:
@@ -152,12 +154,14 @@ class Suite(msgspec.Struct, dict=True):
         self.rules.drift.carry_on(compliance)
 
     def tick(self, event_time: float, config: DetectionConfig, failed: Failed) -> Sequence[Signal]:
+        """Return a warning for each open call that has become overdue by this time."""
+        signals = []
         try:
-            signal = self.rules.hung_call.tick(event_time) if math.isfinite(event_time) else None
+            while math.isfinite(event_time) and (signal := self.rules.hung_call.next_overdue(event_time)):
+                signals.append(signal)
         except Exception as error:
             failed(HungCall.name, error)
-            return ()
-        return [signal] if signal and signal.detector not in config.disabled and self._is_due(signal) else ()
+        return [signal for signal in signals if signal.detector not in config.disabled and self._is_due(signal)]
 
     def observe(
         self, index: int, event: Event, config: DetectionConfig, failed: Failed, *, paged: bool = False
@@ -252,4 +256,5 @@ class Suite(msgspec.Struct, dict=True):
         key = (signal.detector, signal.severity, signal.pattern, signal.tool)
         count = self.warnings.get(key, 0) + 1
         keep_latest(self.warnings, key, count, _WARNINGS_KEPT)
-        return not count & (count - 1) or (signal.pattern in LOOPS and count < _LOOPS_WARNED)
+        is_separate = signal.pattern in LOOPS or signal.detector == HungCall.name
+        return not count & (count - 1) or (is_separate and count < _SEPARATE_WARNINGS)

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
+from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.recovery import LOOP, topic_of
 from mastwatch.detectors.suite import Suite
-from mastwatch.engine import prices
+from mastwatch.engine import hung_calls, prices
 from mastwatch.engine.changes import ChangeLog, Changes
 from mastwatch.engine.fleet import budgets
+from mastwatch.engine.fleet.notebook import Notebook
 from mastwatch.engine.incidents.tracker import IncidentTracker
+from mastwatch.engine.live_run import LiveRun
 from mastwatch.engine.opinions import runs as opinions
 from mastwatch.engine.opinions.messages import Effect, Opinion, Request
 from mastwatch.engine.record import MAX_AGENTS, RunRecord
@@ -26,28 +27,15 @@ from mastwatch.events import Event, run_id, stable_id
 from mastwatch.findings import Finding, Signal
 from mastwatch.taxonomy import MODES
 
-if TYPE_CHECKING:
-    from mastwatch.engine.fleet.notebook import Notebook
-    from mastwatch.engine.fleet.trail import Trail
-
 logger = logging.getLogger("mastwatch")
 
 # A run is idle only after this many of its own usual waits, or a slow loop's page would flap.
 IDLE_PACES = 2.5
 PACE_DECAY = 0.9
+_TRAILING_MESSAGES = 2
 _NO_RESUMPTION = ("pause", "nudge", "instructions", "run_end")
 
 _run_id = lru_cache(maxsize=4096)(run_id)
-
-
-@dataclass(slots=True)
-class LiveRun:
-    record: RunRecord
-    suite: Suite | None
-    """`None` while the detectors' state is not in memory. `Engine.resume` brings it back."""
-    replayed_pages: Sequence[Signal] = ()
-    """The pages that came up while resuming. If the settings have changed, nobody may have been sent them yet."""
-    trail: Trail | None = None
 
 
 class Engine:
@@ -85,7 +73,8 @@ class Engine:
         record, suite = run.record, run.suite
         assert suite is not None, "resume a run before feeding it"
 
-        if (event.input_tokens or event.output_tokens) and (self._price_calls or self.config.budgets):
+        has_tokens = event.input_tokens or event.output_tokens
+        if has_tokens and (self._price_calls or self.config.budgets):
             event.dollars = prices.price(event, self.config.prices)
         notebook = self._notebook
         if notebook and event.conversation and not record.conversation:
@@ -102,14 +91,16 @@ class Engine:
         if record.loops:
             self.incidents.follow(record, suite, event, now)
         findings = self._raise(record, [_place(signal, record) for signal in signals], now) if signals else []
-        if event.dollars and self.config.budgets:
-            findings += self._spend(record, event.dollars, now)
+        if self.config.budgets and (event.kind == "model" or has_tokens or event.dollars):
+            findings += self._spend(record, event, now)
+        if record.recounted:
+            hung_calls.update_durations(record, now, suite)
 
         if event.kind == "pause" and record.state != "ended":
             record.state = "paused"
         # A run that is closed while it waits for a person has not finished: another run will take it up.
-        elif event.kind == "run_end" and (record.state != "paused" or event.error or event.stopped_by):
-            record.state = "ended"
+        elif event.kind == "run_end" and (record.state != "paused" or event.resumed or event.error or event.stopped_by):
+            record.state, record.ended_at, record.events_after_end = "ended", event.time, 0
         if notebook:
             if unusual := notebook.follow(run, event, self.config):
                 findings += self._raise(record, [unusual], now)
@@ -209,6 +200,8 @@ class Engine:
         quiet_before = now - min(timing.idle_seconds, timing.forget_seconds)
         for run in self.runs.values():
             record = run.record
+            if record.recounted and record.state in ("running", "idle") and hung_calls.update_durations(record, now):
+                self._changes.records[record.id] = record
             if record.call_deadline is not None and record.call_deadline <= now and record.live:
                 overdue.append(run)
             elif record.last_arrival < quiet_before and record.state in ("running", "idle"):
@@ -216,7 +209,8 @@ class Engine:
                 if quiet >= timing.forget_seconds:
                     self.expire(record, now)
                 elif record.state == "running" and quiet >= max(timing.idle_seconds, IDLE_PACES * record.pace):
-                    record.state = "idle"
+                    # Work that outlived the run's end reports no end of its own.
+                    record.state = "idle" if record.ended_at is None or record.call_deadline else "ended"
                     self.close(run, now)
                     self._changed(record, now)
         # A shared incident may have gone without news only because this engine was not listening.
@@ -226,17 +220,16 @@ class Engine:
     def expire(self, record: RunRecord, now: float) -> None:
         """Stop waiting for a run. An incident about many runs that was seen on it goes on."""
         if record.state in ("running", "idle"):
-            record.state = "expired"
+            record.state = "expired" if record.ended_at is None else "ended"
             self.close(self.runs[record.id], now)
         self._changed(record, now)
 
     def check_open_calls(self, run: LiveRun, now: float) -> list[Finding]:
         record, suite = run.record, run.suite
         assert suite is not None, "resume a run before checking it"
-        # The sender's clock may be off, so advance its last reading by the time that has passed here.
-        event_time = (record.last_time or 0.0) + now - record.last_arrival
-        signals = suite.tick(event_time, self.config, self._detector_failed)
+        signals = suite.tick(record.sender_time(now), self.config, self._detector_failed)
         findings = self._raise(record, [_place(signal, record) for signal in signals], now)
+        hung_calls.update_durations(record, now)
         self._watch_open_calls(record, suite)
         self._changed(record, now)
         return findings
@@ -268,7 +261,10 @@ class Engine:
             if not paused:
                 record.pace = max(now - record.last_arrival, record.pace * PACE_DECAY)
             record.last_arrival = now
-        if record.state != "ended" and not (paused and event.kind in _NO_RESUMPTION):
+        if record.state == "ended":
+            if _goes_on_after_end(record, event):
+                record.state = "running"
+        elif not (paused and event.kind in _NO_RESUMPTION):
             record.state = "running"
         agent = event.agent
         if agent and agent not in record.agents and (event.kind != "message" or event.role == "assistant"):
@@ -282,10 +278,15 @@ class Engine:
         if request := opinions.request_if_due(record, self.config, suspicious=suspicious):
             self.requests.append(request)
 
-    def _spend(self, record: RunRecord, dollars: float, now: float) -> list[Finding]:
+    def _spend(self, record: RunRecord, event: Event, now: float) -> list[Finding]:
+        """Count a model call towards the budgets of its service."""
         own = budgets.budgets_of(rules_for(self.config, record.service, "", None), record.service)
-        if self._notebook:
-            self._notebook.spend(record, dollars, own, now)
+        if not own:
+            return []
+        estimate = prices.cautious_price(event, self.config.prices) if event.dollars is None else 0.0
+        record.dollars_estimated += estimate
+        if self._notebook and (dollars := event.dollars or estimate):
+            self._notebook.spend(record, dollars, own, now, is_estimate=estimate > 0)
         return self._raise(record, budgets.check_run(record, own), now, reported=True)
 
     def close(self, run: LiveRun, now: float) -> None:
@@ -348,6 +349,19 @@ class Engine:
             logger.error("detector %s failed; the others go on", name, exc_info=error)
 
 
+def _goes_on_after_end(record: RunRecord, event: Event) -> bool:
+    """Whether the event shows new work in a run that has ended, as when a queue's worker takes over its request.
+
+    A span that merely arrives late began before the end. A message or two may also follow from a call that did.
+    """
+    if record.ended_at is None or event.time is None or event.kind in _NO_RESUMPTION:
+        return False
+    if event.time - (event.duration or 0.0) <= record.ended_at:
+        return False
+    record.events_after_end += 1
+    return event.kind in ("call_start", "tool", "model") or record.events_after_end > _TRAILING_MESSAGES
+
+
 def _is_paged_by_detectors(record: RunRecord) -> bool:
     """Whether the detectors have nothing more to tell of the run's loop, because their page for it was not muted."""
     loop = record.open_incident(LOOP)
@@ -357,6 +371,9 @@ def _is_paged_by_detectors(record: RunRecord) -> bool:
 def _place(signal: Signal, record: RunRecord) -> Finding:
     index = record.events - 1
     anchor = record.last_event_id or str(index)
+    if signal.detector == HungCall.name:
+        # Several calls can be found hung after the same event, so each is known by its own start.
+        anchor = f"call {signal.first_event}"
     finding = Finding(
         **msgspec.structs.asdict(signal),
         id=stable_id(record.id, anchor, signal.detector, signal.severity, signal.pattern),

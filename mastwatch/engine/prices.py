@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,14 @@ from mastwatch.events import Event
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
+logger = logging.getLogger("mastwatch")
+
 CACHE_WRITE_FACTOR = 1.25
+CACHE_WRITE_1H_FACTOR = 1.6
+UNKNOWN_PRICE = PriceConfig(input=10, output=50)
+"""What a budget counts for a model with no known price. Few models cost more, so it errs towards spending less."""
+# Text is nearer four characters a token, so this errs the same way.
+_CHARS_PER_TOKEN = 3
 _MODELS_KEPT = 1024
 _LONGEST_NAME = 200
 # List prices change at midnight, and off-peak rates begin and end on the half hour.
@@ -35,6 +43,7 @@ class Rates:
     output: float
     cache_read: float
     cache_write: float
+    cache_write_1h: float
     reasoning: float
     call: float = 0.0
     tiers: tuple[tuple[int, Rates], ...] = ()
@@ -44,15 +53,29 @@ class Rates:
     def of(cls, price: PriceConfig) -> Rates:
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input * CACHE_WRITE_FACTOR if price.cache_write is None else price.cache_write
-        return cls(price.input, price.output, read, write, price.output)
+        write_1h = write * CACHE_WRITE_1H_FACTOR if price.cache_write_1h is None else price.cache_write_1h
+        return cls(price.input, price.output, read, write, write_1h, price.output)
 
-    def dollars(self, prompt: int, answer: int, cache_read: int = 0, cache_write: int = 0, reasoning: int = 0) -> float:
-        """Price one call. Cached tokens are part of `prompt`, and `reasoning` is part of `answer`."""
+    def dollars(
+        self,
+        prompt: int,
+        answer: int,
+        cache_read: int = 0,
+        cache_write: int = 0,
+        reasoning: int = 0,
+        cache_write_1h: int = 0,
+    ) -> float:
+        """Price one call.
+
+        Cached tokens are part of `prompt`, `cache_write_1h` is part of `cache_write`, and `reasoning` of `answer`.
+        """
         for start, rates in self.tiers:
             if prompt > start:
-                return rates.dollars(prompt, answer, cache_read, cache_write, reasoning)
+                return rates.dollars(prompt, answer, cache_read, cache_write, reasoning, cache_write_1h)
         fresh, visible = prompt - cache_read - cache_write, answer - reasoning
         millionths = cache_read * self.cache_read + cache_write * self.cache_write + reasoning * self.reasoning
+        if cache_write_1h:
+            millionths += min(cache_write_1h, cache_write) * (self.cache_write_1h - self.cache_write)
         if fresh > 0:
             millionths += fresh * self.input
         if visible > 0:
@@ -67,19 +90,55 @@ def rates_for(model: str, own: Sequence[ModelPrice] = (), at: float | None = Non
 
 def price(event: Event, own: Sequence[ModelPrice] = ()) -> float | None:
     """Return the event's cost by the user's price, else as its sender gave it, else by the list price."""
-    if not event.model:
-        return event.dollars
-    rates = _own_rates(event.model, own) if own else None
-    if rates is None and event.dollars is None:
-        rates = _list_rates(event.model, _period(event.time))
+    rates = _rates_of(event, own)
+    return event.dollars if rates is None else _at_rates(rates, event)
+
+
+def cautious_price(event: Event, own: Sequence[ModelPrice] = ()) -> float:
+    """Return what a budget counts for a call that `price` has no answer for, since it must not count as nothing."""
+    has_tokens = event.input_tokens or event.output_tokens
+    if not has_tokens and (event.error or not (event.model and (event.input_size or event.output_size))):
+        return 0.0
+    rates = _rates_of(event, own)
     if rates is None:
-        return event.dollars
+        _log_unknown_price(event.model or "a model with no name")
+        rates = Rates.of(UNKNOWN_PRICE)
+    if has_tokens:
+        return _at_rates(rates, event)
+    return rates.dollars((event.input_size or 0) // _CHARS_PER_TOKEN, (event.output_size or 0) // _CHARS_PER_TOKEN)
+
+
+def describe_unknown_price() -> str:
+    return f"${UNKNOWN_PRICE.input:g} and ${UNKNOWN_PRICE.output:g} per million tokens in and out"
+
+
+@lru_cache(maxsize=_MODELS_KEPT)
+def _log_unknown_price(model: str) -> None:
+    """The cache has this logged once for each model."""
+    advice = "Set its price in detection.prices."
+    logger.warning("no price is known for %r, so budgets count %s. %s", model, describe_unknown_price(), advice)
+
+
+def _rates_of(event: Event, own: Sequence[ModelPrice]) -> Rates | None:
+    """Go by the model that was asked for and, where that name is unknown, by the one that answered."""
+    names = event.model, event.response_model
+    for name in names if own else ():
+        if name and (rates := _own_rates(name, own)):
+            return rates
+    for name in names if event.dollars is None else ():
+        if name and (rates := _list_rates(name, _period(event.time))):
+            return rates
+    return None
+
+
+def _at_rates(rates: Rates, event: Event) -> float:
     return rates.dollars(
         event.input_tokens,
         event.output_tokens,
         event.cache_read_tokens,
         event.cache_write_tokens,
         event.reasoning_tokens,
+        event.cache_write_1h_tokens,
     )
 
 
@@ -118,7 +177,8 @@ def _list_rates(model: str, period: int) -> Rates | None:
             return otherwise if value is None else float(value)
 
         fresh, answer = rate("input_mtok"), rate("output_mtok")
-        cached = rate("cache_read_mtok", fresh), rate("cache_write_mtok", fresh)
+        write = rate("cache_write_mtok", fresh)
+        cached = rate("cache_read_mtok", fresh), write, rate("cache_write_1h_mtok", write)
         return Rates(
             fresh, answer, *cached, rate("output_reasoning_mtok", answer), rate("requests_kcount") / 1000, tiers
         )

@@ -51,6 +51,9 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     first_time: float | None = None
     last_time: float | None = None
     paused_seconds: float = 0.0
+    ended_at: float | None = None
+    """When the run reported its end, by its sender's clock. Work that begins later makes it a running run again."""
+    events_after_end: int = 0
     last_event_id: str = ""
     call_deadline: float | None = None
     """The arrival time at which an open call counts as hung."""
@@ -69,6 +72,8 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     dollars: float | None = None
     """The cost of the calls whose price is known, or `None` if there is none."""
     unpriced_calls: int = 0
+    dollars_estimated: float = 0.0
+    """What budgets have counted for those calls. It is no part of `dollars`."""
     last_call: tuple[str, int, float] | None = None
     """The latest model call's agent, tokens and dollars, until a tool is charged with them."""
     agents: list[str] = []
@@ -188,6 +193,10 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         """Whether `dollars` leaves out calls whose price or tokens are unknown."""
         return self.dollars is not None and self.unpriced_calls > 0
 
+    def sender_time(self, now: float) -> float:
+        """Return what the sender's clock, which may be wrong, reads at the arrival time `now`."""
+        return (self.last_time or 0.0) + max(0.0, now - self.last_arrival)
+
     def count(self, event: Event) -> None:
         self.events += 1
         kind = event.kind
@@ -203,7 +212,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         elif kind == "model":
             self.model_calls += 1
             self.last_call = event.agent, event.input_tokens + event.output_tokens, event.dollars or 0.0
-            self.unpriced_calls += event.dollars is None and not event.error
+            self.unpriced_calls += is_unpriced(event)
         elif kind == "handoff":
             self.handoffs += 1
         elif kind == "nudge":
@@ -239,6 +248,11 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         if event.dollars is not None:
             self.dollars = (self.dollars or 0.0) + event.dollars
             self.dollars_wasted = self.dollars_wasted or 0.0
+
+
+def is_unpriced(call: Event) -> bool:
+    """Whether a model call has a cost that is not known. One with neither a model nor tokens says nothing of cost."""
+    return call.dollars is None and not call.error and bool(call.model or call.input_tokens or call.output_tokens)
 
 
 def trace_link(template: str | None, record: RunRecord) -> str | None:

@@ -77,6 +77,8 @@ class Invocation:
         """If an invocation was set aside under the key `resumes`, this one carries on its run."""
         paused = _paused.pop(resumes)
         self.is_resumed = paused is not None
+        if paused:
+            paused.run.resume()
         if paused and not (paused.scope.joined or within or current()):
             begin(name, task, within=paused.run)
             self.scope: Scope = paused.scope

@@ -6,12 +6,13 @@ import itertools
 import os
 import random
 import time
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from mastwatch.bounded import keep_latest
 from mastwatch.events import DEFAULT_SERVICE, Event, Role, run_id
 from mastwatch.handoffs import mark_handoff
-from mastwatch.hooks import _client
+from mastwatch.hooks import _client, _nesting
 from mastwatch.hooks._shield import log_once, shield, shielded, stop_in
 from mastwatch.hooks._steering import Steering
 from mastwatch.hooks._table import Table
@@ -75,6 +76,11 @@ class Recorder:
         self._started = time.monotonic()
         self._held_start: list[Event] = []
         self._instructions: dict[str, int] = {}
+        self._has_reported_end = self._is_paused = self._was_resumed = self._reports_models = False
+        self.request: Hashable = (self.service, execution)
+        """What the run was asked to do. Runs that are asked the same may be waiting for each other."""
+        self.replied_from = 0.0
+        """When a model began the run's latest reply."""
         with shield:
             # The id must be the one that the service computes, so the name takes its final form here.
             text = as_name(name).strip()
@@ -85,6 +91,8 @@ class Recorder:
         )
         """The id of this run, then of each run that it is nested in."""
         self.steering: Steering = Steering(self.name, self.service, self.ids, parent.steering if parent else None)
+        if execution:
+            self.steering.inherit_stop(_nesting.stop_for(self.request, time.time()))
         if client is None:
             log_once("unwatched", "mastwatch.watch() has not been called, so runs are not reported")
 
@@ -102,6 +110,9 @@ class Recorder:
     def start(self, task: object = None, *, lazy: bool = False) -> None:
         """With `lazy`, a run in which nothing happens is never reported."""
         event = Event(kind="run_start", role="user", text=snapshot(task), time=time.time())
+        self.request = self.service, self.user, hash(event.text)
+        if event.text:
+            self.steering.inherit_stop(_nesting.stop_for(self.request, time.time()))
         if lazy:
             self._held_start.append(event)
         else:
@@ -120,8 +131,10 @@ class Recorder:
         self.steering.stop_listening(linger=self._began_elsewhere)
         # A forked child shares its parent's run, and must not end it.
         if not self._began_elsewhere and self._process == os.getpid() and not self._held_start:
-            duration = time.monotonic() - self._started
-            event = Event(kind="run_end", result=snapshot(error), error=error is not None, duration=duration)
+            event = Event(kind="run_end", result=snapshot(error), error=error is not None, resumed=self._was_resumed)
+            event.duration = None if self._has_reported_end else time.monotonic() - self._started
+            self._has_reported_end = True
+            self._is_paused &= error is None
             if stop := self.steering.raised or stop_in(error):
                 event.stopped_by = "guard" if stop.finding else "operator"
             # Said again, in case the first event was dropped.
@@ -131,9 +144,25 @@ class Recorder:
             client.sender.wait_if_killable()
 
     @shielded
+    def reopen(self) -> None:
+        """Take back the run's end, because work that it began is still going on. The caller must end it again."""
+        self.ended = False
+        self.steering.listen()
+
+    @shielded
+    def resume(self) -> None:
+        """Note that the pause is over. If the run was closed while it waited, another run now does the rest."""
+        if self._is_paused:
+            self._is_paused, self._was_resumed = False, True
+            if self.ended:
+                self.reopen()
+                self.end()
+
+    @shielded
     def pause(self, agent: object = "", reason: object = None) -> None:
         """Say that the run waits for a person. Its next event ends the pause."""
         self.emit(Event(kind="pause", agent=as_name(agent), role="system", text=snapshot(reason)))
+        self._is_paused, self._was_resumed = True, False
         self.steering.stop_listening(linger=True, paused=True)
 
     def check(self) -> None:
@@ -315,6 +344,10 @@ class Recorder:
             event.conversation, event.user, event.tags = self.conversation, self.user, self.tags
         if event.agent and event.role == "assistant":
             self.last_agent = event.agent
+        if event.kind == "model":
+            self.replied_from, self._reports_models = event.time - (event.duration or 0.0), True
+        elif event.kind == "message" and event.role == "assistant" and not self._reports_models:
+            self.replied_from = event.time
         mark_handoff(event)
         shorten(event)
         self.steering.observe(event)
@@ -331,7 +364,7 @@ class Call:
     An exception that leaves `with call:` ends it.
     """
 
-    __slots__ = ("_started", "agent", "args", "call_id", "inner", "input_size", "model", "run", "tool")
+    __slots__ = ("_signature", "_started", "agent", "args", "call_id", "inner", "input_size", "model", "run", "tool")
 
     def __init__(self, run: Recorder, inner: bool) -> None:
         self.run, self.inner = run, inner
@@ -340,6 +373,7 @@ class Call:
         self.args: str | None = None
         self.model: str | None = None
         self.input_size: int | None = None
+        self._signature: int | None = None
         self._started: float | None = time.monotonic()
 
     def __enter__(self) -> None:
@@ -351,10 +385,17 @@ class Call:
 
     def announce(self, agent: object, call_id: object) -> None:
         self.agent, self.call_id = as_name(agent), as_name(call_id) or f"{_random_ids.getrandbits(64):016x}"
-        self.run.open_calls[self] = None
-        self.run.emit(
-            Event(kind="call_start", agent=self.agent, tool=self.tool, model=self.model, call_id=self.call_id)
-        )
+        run, now = self.run, time.time()
+        run.open_calls[self] = None
+        event = Event(kind="call_start", time=now, agent=self.agent, tool=self.tool, model=self.model)
+        event.call_id = self.call_id
+        # Calls whose arguments are not known cannot be said to be identical.
+        if self.args is not None:
+            self._signature = hash((self.tool, self.args))
+            event.identical_calls_waiting = _nesting.start_call(run.request, self._signature, run.replied_from, now)
+        run.emit(event)
+        if event.identical_calls_waiting and (stop := run.steering.guard_stop):
+            _nesting.stop_next_level(run.request, stop, now)
 
     def end_tool(self, result: object = None, *, error: object = False) -> None:
         if ending := self._close():
@@ -384,4 +425,6 @@ class Call:
     def _close(self) -> dict[str, Any] | None:
         started, self._started = self._started, None
         self.run.open_calls.pop(self)
+        if started is not None and self._signature is not None:
+            _nesting.end_call(self.run.request, self._signature)
         return None if started is None else {"call_id": self.call_id, "duration": time.monotonic() - started}

@@ -48,7 +48,8 @@ class SpanWriter:
 
         # A run's execution is the id of its trace, and the first half of that is the id of its root span.
         trace_id = bytes.fromhex(event.execution)
-        is_root = event.kind == "run_end"
+        # A run that was reopened ends a second time, with no duration. That span needs an id of its own.
+        is_root = event.kind == "run_end" and event.duration is not None
         end = int((event.time or 0) * 1e9)
         subject = event.tool or event.model or event.agent or event.run
         span = Span(
@@ -118,6 +119,8 @@ def _attributes(event: Event, host_trace: int, dropped: int) -> dict[str, Any]:
         conventions.USER: event.user or None,
         conventions.TAGS: event.tags or None,
         conventions.STOPPED_BY: event.stopped_by,
+        conventions.RESUMED: event.resumed or None,
+        conventions.IDENTICAL_CALLS_WAITING: event.identical_calls_waiting or None,
         conventions.TRACE: event.trace_id or None,
         conventions.TO: event.to,
         conventions.INPUT_SIZE: event.input_size,

@@ -29,13 +29,22 @@ class Steering:
         self.raised: RunStopped | None = None
         with shield:
             self._guard = client.guard.for_run(ids[0]) if client and client.guard else None
-            self._listen()
+            self.listen()
             if self._settings:
                 self._settings.listen(service)
 
     @property
     def findings(self) -> list[Finding]:
         return list(self._guard.findings) if self._guard else []
+
+    @property
+    def guard_stop(self) -> Finding | None:
+        return self._guard.stop if self._guard else None
+
+    def inherit_stop(self, finding: Finding | None) -> None:
+        """Stop this run for what the guard found in the run that called it."""
+        if finding and self._guard:
+            self._guard.stop = finding
 
     def observe(self, event: Event) -> None:
         if self._given and event.kind != "nudge":
@@ -45,14 +54,14 @@ class Steering:
                 event.result = event.result and _advice.remove(event.result, advice)
         with shield:
             if self._paused:
-                self._listen()
+                self.listen()
             if self._guard and not self._guard.stop:
                 self._guard.inspect(event)
 
     def check(self) -> None:
         steering: Steering | None = self
         while steering:
-            if steering._guard and (finding := steering._guard.stop):
+            if finding := steering.guard_stop:
                 self.raised = RunStopped(f"the guard stopped run {steering._name}: {finding.summary}", finding)
                 raise self.raised
             steering = steering._parent
@@ -94,7 +103,7 @@ class Steering:
         if self._settings:
             self._settings.remove_run(self._key)
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
         self._paused = False
         if self._stops:
             self._stops.listen(self._key, self._ids)

@@ -7,10 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
+from mastwatch.hooks._advised_error import append_to_error
 from mastwatch.hooks._invocation import end_tool
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import shield
+from mastwatch.hooks._shield import RunStopped, shield, stop_in
 from mastwatch.providers.advice import append
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,7 +25,8 @@ def tool(function: F | None = None, /, *, agent: str | None = None, name: str | 
     """Report each call of a function, sync or async, as a tool call of the current run.
 
     `agent` defaults to the agent that acted last, and `name` to the function's. Outside a run nothing is reported.
-    If the function returns text, the guard's nudge or an operator's note is appended to it.
+    The guard's nudge or an operator's note is appended to the text that the function returns, or to the message of
+    the exception that it raises.
     """
 
     def decorate(function: F) -> F:
@@ -34,14 +36,14 @@ def tool(function: F | None = None, /, *, agent: str | None = None, name: str | 
         def call_sync(*args: Any, **kwargs: Any) -> Any:
             if (call := start(args, kwargs)) is None:
                 return function(*args, **kwargs)
-            with call:
+            with _Running(call):
                 return _finish(call, function(*args, **kwargs))
 
         @functools.wraps(function)
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             if (call := start(args, kwargs)) is None:
                 return await function(*args, **kwargs)
-            with call:
+            with _Running(call):
                 return _finish(call, await function(*args, **kwargs))
 
         # Frameworks tell a generator function by its code, which a wrapper would hide.
@@ -73,6 +75,29 @@ def _starter(
         return None
 
     return start
+
+
+class _Running:
+    """Reports an exception as the call's result, and then adds any advice to it."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        try:
+            # The start of this very call may have shown the guard a loop, of calls that wait for each other.
+            self._call.run.check()
+        except RunStopped as stop:
+            self._call.interrupt(stop)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        call = self._call
+        if error is not None:
+            call.interrupt(error)
+        if isinstance(error, Exception) and not stop_in(error) and (advice := call.run.advice(call.agent)):
+            with shield:
+                append_to_error(error, advice)
 
 
 def _finish(call: Call, result: object) -> object:

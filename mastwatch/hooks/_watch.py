@@ -90,10 +90,13 @@ def watch(
         _client.replace(client)
         return
     if guard:
+        from mastwatch.config.unmatched import unmatched_settings
         from mastwatch.hooks._guard import Guard
 
         text = NudgeText(nudge) if guard == "nudge" else None
         client.guard = Guard(client.detection, redactor, callback=guard if callable(guard) else None, nudge=text)
+        for sentence in unmatched_settings(client.guard.config, [client.service]):
+            logger.warning("%s This process reports as “%s”.", sentence, client.service)
     if send:
         from mastwatch.hooks._connection import Connection
 

@@ -6,7 +6,7 @@ the thread's next invocation resumes it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +63,9 @@ class _Invocation(Invocation):
         """The agent whose `Command` named a node, by that node. It is a handoff once the node proves to be an agent."""
         self.interrupts: list[Any] | None = None
         """What the graph asks of a person, once it has been interrupted."""
+        self.has_returned = False
+        """Its caller has gone, as when a client disconnects from a stream. Its parallel branches may still go on."""
+        self.has_reopened_run = False
 
 
 @dataclass(slots=True)
@@ -74,6 +77,7 @@ class _Step:
     parent: _Step | None
     agent: str
     call: Call | None = None
+    is_chain: bool = False
     is_node: bool = False
     last_input: object = None
     has_reported: bool = False
@@ -93,6 +97,7 @@ class _Handler(BaseCallbackHandler):
     @shielded
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **details: Any) -> None:
         step = _open(run_id, details, inputs)
+        step.is_chain = True
         if details.get("name") and details["name"] == (details.get("metadata") or {}).get("langgraph_node"):
             step.is_node, step.last_input = True, last_of(messages_in(inputs))
             # Stopping between a tool request and its answer would leave a history that models refuse.
@@ -190,6 +195,9 @@ def _open(run_id: UUID, details: Mapping[str, Any], inputs: Any) -> _Step:
     parent = _steps.get(details.get("parent_run_id"))
     if parent:
         invocation, run = parent.invocation, _scope.innermost(parent.run)
+        if invocation.has_returned and invocation.run.ended:
+            invocation.run.reopen()
+            invocation.has_reopened_run = True
     else:
         invocation = _Invocation(details.get("name"), inputs, metadata)
         run = invocation.run
@@ -205,18 +213,35 @@ def _close(run_id: UUID, error: BaseException | None = None) -> None:
         return
     invocation = step.invocation
     invocation.steps.discard(run_id)
-    for message, content in step.lent:
-        message.content = content
-    if step.call:
-        step.call.interrupt(error)
+    _end_call(step, error)
     if step.parent is None:
-        # A cancelled step gets no callback of its own.
-        for unfinished in invocation.steps.copy():
-            _close(unfinished)
+        invocation.has_returned = True
+        for unfinished in _open_steps(invocation):
+            _end_call(unfinished, None)
         if invocation.interrupts is not None and invocation.thread and error is None:
             invocation.pause(invocation.thread, reason=last_of(invocation.interrupts))
         else:
             invocation.end(error)
+    # A chain always reports its end, even when it is cancelled, and a model or tool call does not. So the steps that
+    # are left are kept for as long as a chain among them may start further ones.
+    if invocation.has_returned and not any(left.is_chain for left in _open_steps(invocation)):
+        for left in invocation.steps.copy():
+            _steps.pop(left)
+        invocation.steps.clear()
+        if invocation.has_reopened_run:
+            invocation.run.end(error)
+
+
+def _open_steps(invocation: _Invocation) -> Iterator[_Step]:
+    return filter(None, map(_steps.get, invocation.steps.copy()))
+
+
+def _end_call(step: _Step, error: BaseException | None) -> None:
+    for message, content in step.lent:
+        message.content = content
+    step.lent = ()
+    if step.call:
+        step.call.interrupt(error)
 
 
 def _check(step: _Step, run_id: UUID) -> None:

@@ -10,11 +10,10 @@ import msgspec
 
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.config.money import PriceConfig
-from mastwatch.engine.prices import Rates, rates_for
+from mastwatch.engine.prices import UNKNOWN_PRICE, Rates, describe_unknown_price, rates_for
 
 MICROS_PER_DOLLAR = 1_000_000
-# Dearer than most models, so that a missing price errs towards spending less.
-UNKNOWN_PRICE = PriceConfig(input=10, output=50)
+
 
 # A count of tokens as a server reports it. A negative one would pay money into the budget.
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
@@ -45,8 +44,7 @@ def worst_cost(config: JudgeConfig, model: str, prompt_tokens: int, answer_token
 
 def price_warnings(config: JudgeConfig) -> list[str]:
     return [
-        f"no price is known for {model}, so the budget counts ${UNKNOWN_PRICE.input:g} and ${UNKNOWN_PRICE.output:g} "
-        "per million tokens in and out; set it in judge.prices"
+        f"no price is known for {model}, so the budget counts {describe_unknown_price()}; set it in judge.prices"
         for model in dict.fromkeys((config.model, config.confirm_model))
         if model and _rates(config, model) is None
     ]

@@ -6,6 +6,7 @@ import collections
 from collections.abc import Sequence
 
 from mastwatch.engine.changes import Changes
+from mastwatch.engine.record import is_unpriced
 from mastwatch.events import Event
 from mastwatch.metrics.labels import Values
 from mastwatch.metrics.registry import CALL_OUTCOMES, MODE_LABELS, Metrics, mode_label
@@ -72,7 +73,7 @@ class UsageMetrics:
         failed = sum(event.error for event in events)
         self._calls.labels(*capped, "ok").inc(len(events) - failed)
         self._calls.labels(*capped, "error").inc(failed)
-        self._unpriced.labels(*capped).inc(sum(event.dollars is None and not event.error for event in events))
+        self._unpriced.labels(*capped).inc(sum(map(is_unpriced, events)))
         for kind in TOKEN_KINDS:
             field = f"{kind}_tokens"
             self._tokens.labels(*capped, kind).inc(max(0, sum(getattr(event, field) for event in events)))

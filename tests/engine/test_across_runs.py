@@ -6,7 +6,9 @@ from typer.testing import CliRunner
 from mastwatch.cli import build_app
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
-from mastwatch.engine.fleet import Fleet, Notebook, loops
+from mastwatch.engine.fleet import loops
+from mastwatch.engine.fleet.core import Fleet
+from mastwatch.engine.fleet.notebook import Notebook
 from mastwatch.engine.fleet.recorded import Recorded
 from mastwatch.events import run_id
 from mastwatch.ingest.files.event_file import to_line

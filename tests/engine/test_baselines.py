@@ -2,7 +2,9 @@ import random
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
-from mastwatch.engine.fleet import Fleet, Notebook, baselines
+from mastwatch.engine.fleet import baselines
+from mastwatch.engine.fleet.core import Fleet
+from mastwatch.engine.fleet.notebook import Notebook
 from mastwatch.engine.fleet.notes import Digest, Place
 from mastwatch.events import Event
 

@@ -191,3 +191,28 @@ def test_a_trace_link_quotes_what_agents_chose_and_needs_all_that_it_names():
     template = 'https://traces.example/?q={"id":"{trace_id}"}&s={service}'
     assert trace_link(template, record) == 'https://traces.example/?q={"id":"ab12"}&s=a%26b%2Fc'
     assert trace_link("https://traces.example/{conversation}", record) is trace_link(None, record) is None
+
+
+def test_a_budget_counts_a_call_with_no_known_price_and_says_so_once(caplog):
+    run = Run(budgets=[{"dollars": 2.5}]).do(*[{**DIME, "model": "alias-that-only-this-test-uses"}] * 5)
+    (page,) = run.findings
+    assert (page.event, run.record.dollars) == (2, None)
+    assert "An unknown price counts as $10 and $50 per million tokens" in page.summary
+    assert caplog.text.count("no price is known for 'alias-that-only-this-test-uses'") == 1
+
+
+def test_a_budget_counts_a_call_with_no_token_count_by_its_size():
+    call = {"kind": "model", "model": "house", "input_size": 300_000}
+    run = Run(budgets=[{"dollars": 0.25}]).do({**call, "error": True}, {**call, "model": None}, *[call] * 4)
+    assert [page.event for page in run.findings if page.detector == "budget"] == [4]
+
+
+def test_a_second_higher_budget_is_a_second_alert():
+    run = Run(budgets=[{"dollars": 0.15}, {"dollars": 0.35}]).do(*[DIME] * 5)
+    assert (run.story(), [page.incident for page in run.findings]) == (["firing", "firing"], [1, 2])
+
+
+def test_a_message_that_trails_the_end_does_not_make_the_run_go_on_but_a_new_call_does():
+    run = Run().do({"kind": "run_end"}, {**DIME, "duration": 5.0}, {"kind": "message", "text": "Done."})
+    assert run.record.state == "ended"
+    assert run.do(DIME).record.state == "running"

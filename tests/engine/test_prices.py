@@ -35,10 +35,12 @@ def test_every_listed_model_costs_what_the_library_says_at_any_size_and_time():
                 output_tokens=answer,
                 cache_read_tokens=read,
                 cache_write_tokens=write,
+                cache_write_1h_tokens=write // 2,
                 output_reasoning_tokens=reasoning,
             )
             theirs = model.calc_price(usage, provider, genai_request_timestamp=datetime.fromtimestamp(at, UTC))
-            assert rates.dollars(prompt, answer, read, write, reasoning) == pytest.approx(float(theirs.total_price))
+            ours = rates.dollars(prompt, answer, read, write, reasoning, write // 2)
+            assert ours == pytest.approx(float(theirs.total_price))
             compared += 1
             tiered += bool(rates.tiers)
     assert (compared > 200, tiered > 3) == (True, True)
@@ -81,3 +83,15 @@ def test_the_users_price_comes_before_the_senders_and_that_before_the_list():
 @pytest.mark.parametrize("at", [None, 3.5, -1e18, 1e300, float("nan")])
 def test_a_call_with_no_usable_time_has_todays_price(at):
     assert prices.rates_for("gpt-4o", at=at) == prices.rates_for("gpt-4o")
+
+
+def test_an_alias_is_priced_by_the_model_that_answered():
+    assert prices.price(call("prod-chat", response_model="gpt-4o-2024-08-06")) == pytest.approx(3.5)
+    assert prices.price(call("gpt-4o", response_model="deployment-7")) == pytest.approx(3.5)
+    assert prices.price(call("prod-chat", response_model="house"), [ModelPrice(model="house", input=1, output=0)]) == 1
+
+
+def test_a_one_hour_cache_write_costs_more_at_the_users_own_price_too():
+    written = call("house", output_tokens=0, cache_write_tokens=1_000_000, cache_write_1h_tokens=400_000)
+    assert prices.price(written, [ModelPrice(model="house", input=4, output=0)]) == pytest.approx(0.6 * 5 + 0.4 * 8)
+    assert prices.price(written, [ModelPrice(model="house", input=4, output=0, cache_write_1h=10)]) == pytest.approx(7)

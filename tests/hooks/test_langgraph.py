@@ -6,9 +6,11 @@ import threading
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 from typing import Annotated, Any, TypedDict
 
+import anyio
 import pytest
 from pydantic import Field
 
@@ -490,3 +492,61 @@ def test_work_with_no_agent_in_it_is_not_a_run(sink):
     graph = StateGraph(Sum).add_node("add", lambda _: {"total": 1}).add_edge(START, "add").add_edge("add", END)
     assert graph.compile().invoke({"total": 1}) == {"total": 2}
     assert sink.events() == []
+
+
+def states_of(events):
+    engine = Engine(DetectionConfig())
+    for event in events:
+        engine.feed(event)
+    return [run.record.state for run in engine.runs.values()]
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_a_paused_run_that_is_resumed_has_ended_even_if_it_takes_no_further_step(sink, in_blocks):
+    def think(state):
+        return {"messages": [script("Here is the plan.").invoke("Plan.")]}
+
+    def approve(state):
+        interrupt("May I?")
+
+    graph = StateGraph(MessagesState).add_sequence([think, approve]).add_edge(START, "think")
+    graph, config = graph.compile(checkpointer=InMemorySaver()), {"configurable": {"thread_id": uuid.uuid4().hex}}
+    for given, state in (({"messages": []}, "paused"), (Command(resume="yes"), "ended")):
+        with mastwatch.run("request") if in_blocks else nullcontext():
+            graph.invoke(given, config)
+        assert set(states_of(sink.events())) == {state}
+
+
+@pytest.mark.parametrize("in_block", [False, True])
+@pytest.mark.parametrize("guard", [False, True])
+async def test_sub_agents_that_outlive_a_dropped_stream_stay_in_their_run(sink, in_block, guard):
+    sink.watch(guard=guard)
+    disconnected, graph, models = threading.Event(), StateGraph(MessagesState), []
+
+    def replies():
+        request.cancel_soon()
+        disconnected.wait(30)
+        yield from [("", "get_order", {"order_id": "A-1009"})] * LOOP_ROUNDS
+        yield "Done."
+
+    for name in ("north", "south"):
+        models.append(Scripted(replies=replies()))
+        agent = create_agent(models[-1], [get_order], name=name, middleware=with_tool_errors())
+        graph.add_node(name, agent).add_edge(START, name)
+
+    # Starlette cancels a streaming response in this way, which also cancels LangGraph's own clean-up.
+    loop = asyncio.get_running_loop()
+    with anyio.CancelScope() as scope, mastwatch.run("request") if in_block else nullcontext():
+        request = SimpleNamespace(cancel_soon=lambda: loop.call_soon_threadsafe(scope.cancel))
+        async for _ in graph.compile().astream({"messages": ["Go."]}, subgraphs=True):
+            pass
+    disconnected.set()
+    await asyncio.to_thread(eventually, lambda: len(hook._steps) == 0)
+
+    (events,) = sink.runs().values()
+    engine = Engine(DetectionConfig())
+    pages = [finding for event in events for finding in engine.feed(event) if finding.severity == "page"]
+    assert [page.muted for page in pages] == [None]
+    assert (sum(model.calls for model in models) < LOOP_ROUNDS) == guard
+    assert (states_of(events), events[-1].stopped_by) == (["ended"], "guard" if guard else None)
+    assert len({event.id for event in events}) == len(events)

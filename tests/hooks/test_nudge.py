@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import uuid
 
@@ -177,3 +178,47 @@ def test_no_note_is_promised_to_a_run_that_does_not_listen(service):
         eventually(lambda: service.runs(name=name))
         refused = service.http.post(f"/api/v1/runs/{run.id}/notes", json={"text": "Hello"})
     assert (refused.status_code, "stoppable=True" in refused.text) == (409, True)
+
+
+class OwnTextError(Exception):
+    def __init__(self, status):
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self):
+        return f"status {self.status}"
+
+
+@pytest.mark.parametrize(
+    "make_error",
+    [
+        lambda: PermissionError(DENIED),
+        lambda: FileNotFoundError(2, "No such file", "orders.csv"),
+        lambda: KeyError("A-1009"),
+        lambda: subprocess.CalledProcessError(1, ["fetch"]),
+        lambda: OwnTextError(403),
+        TimeoutError,
+    ],
+)
+def test_a_tool_that_raises_has_the_nudge_in_its_error_and_keeps_its_type(sink, make_error):
+    @mastwatch.tool(agent="clerk")
+    def fetch(order):
+        raise make_error()
+
+    sink.watch(guard="nudge")
+    plain, heard = make_error(), []
+
+    def agent_loop():
+        for _ in range(40):
+            try:
+                fetch("A-1009")
+            except type(plain) as error:
+                heard.append(error)
+
+    with pytest.raises(mastwatch.RunStopped), mastwatch.run("r"):
+        agent_loop()
+    nudged = [error for error in heard if "[Loop warning]" in str(error)]
+    assert (str(heard[0]), len(nudged)) == (str(plain), 2)
+    assert type(nudged[0]).__name__ == type(plain).__name__
+    assert type(pickle.loads(pickle.dumps(nudged[0]))) is type(plain)
+    assert not any("Loop warning" in event.result for event in sink.events("tool"))

@@ -170,6 +170,20 @@ def test_a_connected_guard_leaves_a_silenced_loop_alone_until_the_silence_ends(s
             [get_order("A-1009") for _ in range(4)]
 
 
+@pytest.mark.parametrize("cap", [{"budgets": [{"dollars": 1}]}, {"max_tokens": 450_000, "ceiling_severity": "page"}])
+def test_a_silence_lifts_no_cap(sink, cap):
+    silence = {"id": "s", "service": "shop", "tool": None, "pattern": None, "comment": "", "created": 0}
+    sink.control = {"silences": [silence | {"expires": 2**40}]}
+    sink.watch(service="shop", guard=True, detection=cap)
+    with mastwatch.run("r") as run:
+        hear_from_the_service(sink)
+        for _ in range(5):
+            with run.model("clerk", "gpt-4o") as call:
+                call.input_tokens = 100_000
+        with pytest.raises(mastwatch.RunStopped):
+            run.check()
+
+
 def test_a_guard_hears_of_the_real_services_silences_for_its_own_service_only(service):
     for name in ("silenced", "other"):
         silence = {"service": name, "seconds": 600, "comment": "private"}

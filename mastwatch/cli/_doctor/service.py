@@ -46,6 +46,7 @@ class Status(msgspec.Struct):
     spans: dict[str, int]
     blind_spots: dict[str, int]
     targets: list[str]
+    unmatched: list[str] = []
 
 
 def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], Status | None]:
@@ -66,7 +67,7 @@ def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], S
         return [*checks, Check("warning", f"What arrives cannot be checked. {error.what}", error.fix)], None
     except msgspec.ValidationError:
         return [*checks, Check("warning", "Its status is not mastwatch's.", "Check MASTWATCH_ENDPOINT.")], None
-    return [*checks, *_arrivals(status), *_blind_spots(status), _paging(status)], status
+    return [*checks, *_arrivals(status), *_blind_spots(status), *_unmatched(status), _paging(status)], status
 
 
 def _arrivals(status: Status) -> Iterator[Check]:
@@ -94,6 +95,11 @@ def _blind_spots(status: Status) -> Iterator[Check]:
         if count:
             what, fix = BLIND_SPOTS.get(kind, (f"Blind spots of kind {kind}", "A newer mastwatch can explain these."))
             yield Check("warning", f"{what}: {count:,}.", fix)
+
+
+def _unmatched(status: Status) -> Iterator[Check]:
+    for sentence in status.unmatched:
+        yield Check("warning", sentence, "Its `service` must match the name that the runs are reported under.")
 
 
 def _paging(status: Status) -> Check:

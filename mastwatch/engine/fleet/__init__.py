@@ -3,8 +3,3 @@
 Each engine keeps a `Notebook`. One `Fleet` reads the notes of them all, and its findings go back through
 `Engine.report`.
 """
-
-from mastwatch.engine.fleet.core import Fleet
-from mastwatch.engine.fleet.notebook import Notebook
-
-__all__ = ["Fleet", "Notebook"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -11,6 +12,7 @@ from mastwatch import wording
 from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.money import Budget
+from mastwatch.engine import prices
 from mastwatch.engine.fleet.notes import Place, Spend
 from mastwatch.engine.incidents.incident import BUDGET
 from mastwatch.engine.record import RunRecord
@@ -34,13 +36,14 @@ def budgets_of(rules: DetectionConfig, service: str) -> list[Budget]:
 
 def check_run(record: RunRecord, budgets: list[Budget]) -> Iterator[Finding]:
     """Yield a finding for each budget that the run has now passed, once."""
-    spent = record.dollars or 0.0
+    spent = (record.dollars or 0.0) + record.dollars_estimated
     for budget in budgets:
         if budget.per == "run" and spent > budget.dollars and (key := _key(budget)) not in record.limits_passed:
             record.limits_passed.append(key)
             seconds = record.seconds
             rate = spent * 3600 / seconds if seconds >= 1 else None
-            yield _finding(Place.latest(record), budget, spent, dollars_per_hour=rate, since=record.first_time)
+            place, has_estimates = Place.latest(record), record.dollars_estimated > 0
+            yield _finding(place, budget, spent, has_estimates, dollars_per_hour=rate, since=record.first_time)
 
 
 class Overspend(msgspec.Struct, array_like=True, gc=False):
@@ -55,6 +58,8 @@ class Account(msgspec.Struct, array_like=True):
     minutes: dict[int, float] = {}
     """Of a service: what it spent in each minute of the last hour."""
     over: dict[str, Overspend] = {}
+    estimated_at: float | None = None
+    """When the latest call that had to be estimated arrived."""
 
 
 Saved = tuple[list[tuple[str, Account]], list[tuple[str, Account]]]
@@ -76,7 +81,7 @@ class SharedBudgets:
         service = spend.place.service
         budgets = budgets_of(rules, service)
         if spend.conversation and (own := [budget for budget in budgets if budget.per == "conversation"]):
-            account = self._account(self._conversations, stable_id(service, spend.conversation))
+            account = self._account(self._conversations, stable_id(service, spend.conversation), spend)
             account.total += spend.dollars
             for budget in own:
                 over = account.over.get(_key(budget))
@@ -85,7 +90,7 @@ class SharedBudgets:
                     yield from self._tell(account, budget, spend, account.total, self._quiet_seconds)
         # An event with no time belongs to no hour.
         if spend.at and (own := [budget for budget in budgets if budget.per == "hour"]):
-            account, now = self._account(self._services, service), int(spend.at // 60)
+            account, now = self._account(self._services, service, spend), int(spend.at // 60)
             if now not in account.minutes:
                 account.minutes = {at: spent for at, spent in account.minutes.items() if abs(now - at) < _MINUTES}
             account.minutes[now] = account.minutes.get(now, 0.0) + spend.dollars
@@ -97,8 +102,10 @@ class SharedBudgets:
                     lasts = max(self._quiet_seconds, _back_under(account.minutes, budget.dollars) - spend.at)
                     yield from self._tell(account, budget, spend, spent, lasts)
 
-    def _account(self, table: Table[str, Account], key: str) -> Account:
+    def _account(self, table: Table[str, Account], key: str, spend: Spend) -> Account:
         account = table.get(key) or Account()
+        if spend.is_estimate:
+            account.estimated_at = spend.at
         self.dropped += table.put(key, account) is not None
         return account
 
@@ -110,7 +117,9 @@ class SharedBudgets:
             over.told, over.until = spend.at, spend.at + lasts
             if new or budget.severity == "page":
                 rate = spent if budget.per == "hour" else None
-                yield _finding(over.place, budget, spent, dollars_per_hour=rate, lasts=lasts)
+                counts_from = spend.at - _MINUTES * 60 if budget.per == "hour" else -math.inf
+                has_estimates = account.estimated_at is not None and account.estimated_at >= counts_from
+                yield _finding(over.place, budget, spent, has_estimates, dollars_per_hour=rate, lasts=lasts)
 
 
 def _back_under(minutes: dict[int, float], limit: float) -> float:
@@ -127,7 +136,13 @@ def _key(budget: Budget) -> str:
     return f"{budget.dollars} {budget.severity}"
 
 
-def _finding(place: Place, budget: Budget, spent: float, **fields: float | None) -> Finding:
+def _finding(place: Place, budget: Budget, spent: float, has_estimates: bool, **fields: float | None) -> Finding:
     summary = _SENTENCES[budget.per].format(spent=wording.dollars(spent), budget=wording.dollars(budget.dollars))
     fix = "Stop what is spending if it is not meant to, or raise the budget."
+    if has_estimates:
+        summary += (
+            " That includes estimates for calls with no known price or no token count."
+            f" An unknown price counts as {prices.describe_unknown_price()}."
+        )
+        fix += " Give a model with no known price its own in detection.prices."
     return place.finding(BUDGET, budget.per, _key(budget), severity=budget.severity, summary=summary, fix=fix, **fields)

@@ -26,6 +26,7 @@ FORGET_SECONDS = 3 * 3600
 # A streak is found by so many of the codes of each output, among so many others that share the code.
 _ANCHORS, _STREAKS_PER_ANCHOR, _ANCHORS_KEPT = 2, 4, 2_000
 _RECOVERY_RUNS = 3
+_CLOCK_TOLERANCE_SECONDS = 60
 # The page fires for so many of the loop's own gaps after its latest run, which outlasts a back-off that doubles.
 _QUIET_GAPS = 3
 _RUNS_LISTED, _RUNS_NAMED = 10, 3
@@ -92,7 +93,14 @@ class LoopsAcrossRuns:
 
     def add(self, digest: Digest, trace: Trace, rules: DetectionConfig) -> Finding | None:
         """Return the page of the loop that the run is part of, which is the same finding each time."""
+        if trace.ended > digest.at + _CLOCK_TOLERANCE_SECONDS:
+            # The run's clock is ahead. It would stay the latest of its series for good, and hide those that follow,
+            # so it is compared only with runs whose clocks are ahead by as many hours.
+            trace.subject += f"+{round((trace.ended - digest.at) / 3600)}h"
         streak, quote = self._streak_of(digest, trace)
+        if streak.runs and trace.started < streak.runs[-1].started - FORGET_SECONDS:
+            # The run's clock is far behind, or it was delivered too late to tell anything about this series.
+            return None
         if streak.paged and trace.started > streak.paged.quiet_at:
             streak.paged, streak.runs, streak.count, streak.opinions = None, [], 0, None
         run = streak.add(digest, trace, quote)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
@@ -12,13 +12,11 @@ from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines
 from mastwatch.engine.fleet.notes import Digest, Note, Place, SeriesOpinion, Spend
 from mastwatch.engine.fleet.trail import MAX_STEPS, Trail
+from mastwatch.engine.live_run import LiveRun
 from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, stable_id
 from mastwatch.findings import Finding
-
-if TYPE_CHECKING:
-    from mastwatch.engine.core import LiveRun
 
 # The service reads the others from its store.
 MAX_CONVERSATIONS = 5_000
@@ -90,9 +88,11 @@ class Notebook:
             if trail.steps > MAX_STEPS:
                 run.trail = None
 
-    def spend(self, record: RunRecord, dollars: float, budgets: Iterable[Budget], now: float) -> None:
+    def spend(
+        self, record: RunRecord, dollars: float, budgets: Iterable[Budget], now: float, *, is_estimate: bool
+    ) -> None:
         if any(budget.per == "hour" or (budget.per == "conversation" and record.conversation) for budget in budgets):
-            self._notes.append(Spend(Place.latest(record), now, record.conversation, dollars))
+            self._notes.append(Spend(Place.latest(record), now, record.conversation, dollars, is_estimate))
 
     def add_opinion(self, record: RunRecord, opinion: Opinion, now: float) -> None:
         """Pass on a second opinion about the series of runs that ends with this one."""

@@ -117,6 +117,8 @@ class Spend(msgspec.Struct, array_like=True, tag=2, gc=False):
     at: float
     conversation: str
     dollars: float
+    is_estimate: bool = False
+    """The call's price or its tokens were not known."""
 
 
 class SeriesOpinion(msgspec.Struct, array_like=True, tag=3, gc=False):

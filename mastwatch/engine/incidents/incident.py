@@ -8,6 +8,7 @@ import msgspec
 
 from mastwatch.detectors import sentences
 from mastwatch.detectors.ceiling import Ceiling
+from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.recovery import LOOP, topic_of
 from mastwatch.events import Event
 from mastwatch.findings import Finding, Severity
@@ -88,6 +89,8 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     runs: list[str] = []
     """In a loop across runs, the ids of the latest of them."""
     nudges: int = 0
+    is_waiting: bool = False
+    """It is about a hung call that has still not ended."""
     reported: bool = False
     """Raised from outside the run's own detectors, which therefore cannot say that it is over."""
 
@@ -101,6 +104,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
             finding=finding.id,
             severity=finding.severity,
             detector=finding.detector,
+            is_waiting=finding.detector == HungCall.name,
             first_event=finding.event,
             last_event=finding.event,
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from mastwatch.detectors.early_end import EarlyEnd
+from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.recovery import LOOP, opens_incident, topic_of
 from mastwatch.detectors.suite import Suite
 from mastwatch.engine.changes import ChangeLog
@@ -85,7 +86,10 @@ class IncidentTracker:
             record.add_incident(Incident.opened_by(finding, "warned"))
         elif incident and incident.state == "warned" and opens_incident(finding):
             incident.describe(finding)
-        elif finding.count > 1:
+        elif finding.count > 1 or finding.detector == HungCall.name:
+            # Detectors that were rebuilt from stored events do not know which hung calls they have reported.
+            if any(kept.finding == finding.id for kept in record.recounted):
+                return False
             record.keep_count(finding)
         # The judge looks at a random sample of runs, so what it finds has rates of its own.
         if finding.tokens_wasted and finding.detector != "judge":

@@ -52,6 +52,10 @@ def observe(span: Span) -> Observation | None:
         event.trace_id = trace
     if kind == "run_end" and (stopper := get(conventions.STOPPED_BY)) in ("guard", "operator"):
         event.stopped_by = stopper
+    if kind == "run_end":
+        event.resumed = get(conventions.RESUMED) is True
+    elif kind == "call_start":
+        event.identical_calls_waiting = count(get(conventions.IDENTICAL_CALLS_WAITING))
     if said := dig(parsed(get("gen_ai.output.messages")), 0):
         event.text = as_text(dig(said, "parts", 0, "content"))
         if (role := dig(said, "role")) in ("user", "system"):

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from mastwatch.engine.fleet import Fleet, Notebook
 from mastwatch.engine.fleet.baselines import Usual
-from mastwatch.engine.fleet.notebook import conversation_key
+from mastwatch.engine.fleet.core import Fleet
+from mastwatch.engine.fleet.notebook import Notebook, conversation_key
 from mastwatch.engine.fleet.notes import Note
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.events import Event

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from mastwatch.bounded import keep_latest
 from mastwatch.engine import Engine
 from mastwatch.engine.changes import Changes
-from mastwatch.engine.core import LiveRun
+from mastwatch.engine.live_run import LiveRun
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline import snapshots
 from mastwatch.store import events, runs

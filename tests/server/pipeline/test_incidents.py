@@ -8,9 +8,9 @@ import pytest
 
 from mastwatch.findings import Signal
 from mastwatch.store import deletions, pending, schema, silences
-from tests.server.pipeline.test_fleet import GAPS, HOUSE, keep_relaunching, script_at, send, spend
+from tests.server.pipeline.test_fleet import GAPS, HOUSE, keep_relaunching, relaunch, script_at, send, spend
 from tests.support.rig import Rig
-from tests.support.traffic import Script
+from tests.support.traffic import START_NANOS, Script
 
 RUN_BUDGETS, HOURLY_BUDGET = (3, 8), 12
 BUDGETS = [*({"dollars": dollars} for dollars in RUN_BUDGETS), {"per": "hour", "dollars": HOURLY_BUDGET}]
@@ -229,3 +229,53 @@ class TestIncidents:
         assert (rig.story(), len(rig.findings(severity="page"))) == (["firing"], 1)
         rig.send(run.busy(20))
         assert (rig.story(), firing(rig)) == (["firing", "recovered"], [])
+
+    def test_a_worker_that_loops_after_its_producer_has_ended_the_run_pages(self, rig):
+        run = Script("a")
+        rig.send(run.busy(1) + run.end())
+        rig.crash()
+        rig.send(run.stuck(), after=60)
+        assert (rig.story(), rig.run(run).state) == (["firing"], "running")
+        rig.step(400)
+        assert (rig.story(), rig.run(run).state) == (["firing", "ended"], "ended")
+
+    def test_each_hung_call_is_reported_with_its_present_duration(self, rig):
+        run = Script("a")
+
+        def call(kind, tool, at):
+            run._nanos = START_NANOS + at * 10**9
+            return run.span(kind, {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": tool})
+
+        def summaries():
+            return [rig.run(run).incident_of(finding).summary for finding in rig.findings()]
+
+        rig.send([call("call_start", "export", 0)])
+        rig.send([call("call_start", "backup", 60), call("call_start", "index", 60)], after=60)
+        for seconds in (850, 100, 790):
+            rig.step(seconds)
+            rig.crash()
+        rig.send([call("tool", "backup", 1_860)], after=60)
+        rig.step(600)
+        assert summaries() == [
+            "A call by clerk to export has had no answer for 41 min.",
+            "A call by clerk to backup had no answer for 30 min.",
+            "A call by clerk to index has had no answer for 40 min.",
+        ]
+
+    @pytest.mark.parametrize("wrong", [0, 3])
+    @pytest.mark.parametrize("skew", [86_400, 600, -86_400])
+    def test_one_wrong_clock_hides_no_loop_across_runs(self, rig, wrong, skew):
+        for number, gap in enumerate(GAPS * 2):
+            rig.step(gap)
+            script = script_at(rig, f"run-{number}")
+            script._nanos += skew * 10**9 * (number == wrong)
+            send(rig, relaunch(script))
+        assert rig.story() == ["firing"]
+
+    def test_a_shared_budget_counts_calls_with_no_known_price_and_says_so(self, store):
+        rig = Rig(store, detection={"budgets": [{"per": "hour", "dollars": 25}]})
+        for number in range(3):
+            send(rig, spend(script_at(rig, f"run-{number}"), 1))
+        (alert,) = firing(rig)
+        assert "$30.00" in alert.annotations["summary"]
+        assert "An unknown price counts as $10 and $50" in alert.annotations["summary"]

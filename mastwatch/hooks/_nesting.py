@@ -1,0 +1,58 @@
+"""Count the identical tool calls that are waiting in this process, each for a request that led to the next.
+
+When two services keep calling each other, each call may be in a run of its own, so no single run shows the loop.
+Calls count as nested if they serve the same request with the same arguments, if a model chose each one after the
+previous one had started, and if none of them has returned. Calls that are merely made side by side fail those tests.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mastwatch.bounded import Table
+
+if TYPE_CHECKING:
+    from mastwatch.findings import Finding
+
+_MAX_CALLS = 4_096
+# A request takes less than this to go round. Identical calls that are further apart have separate causes.
+_LONGEST_ROUND_SECONDS = 180
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiting:
+    calls: int
+    latest_start: float
+
+
+_waiting: Table[tuple[Hashable, int], _Waiting] = Table(_MAX_CALLS)
+_stops: Table[Hashable, tuple[float, Finding]] = Table(_MAX_CALLS)
+
+
+def start_call(request: Hashable, call: int, chosen_at: float, now: float) -> int:
+    """Return how many identical calls are waiting already.
+
+    `call` is a hash of the tool and its arguments, and `chosen_at` is when the model began the reply that led to it.
+    """
+    earlier = _waiting.get((request, call))
+    is_nested = earlier and now - _LONGEST_ROUND_SECONDS < earlier.latest_start <= chosen_at
+    waiting = earlier.calls if earlier and is_nested else 0
+    _waiting.put((request, call), _Waiting(waiting + 1, now))
+    return waiting
+
+
+def end_call(request: Hashable, call: int) -> None:
+    if _waiting.pop((request, call)):
+        _stops.pop(request)
+
+
+def stop_next_level(request: Hashable, finding: Finding, now: float) -> None:
+    """Most frameworks cannot be kept from making a call, so stop the run that the call is about to lead to."""
+    _stops.put(request, (now, finding))
+
+
+def stop_for(request: Hashable, now: float) -> Finding | None:
+    stop = _stops.get(request)
+    return stop[1] if stop and now - stop[0] < _LONGEST_ROUND_SECONDS else None
