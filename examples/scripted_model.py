@@ -1,7 +1,7 @@
 """A stand-in for a hosted model, so that the examples and tests need no key and no network.
 
-It listens on loopback and speaks enough of Anthropic's Messages API and of OpenAI's Responses and
-Chat Completions APIs, streamed or not, for the frameworks' real clients to talk to it.
+It listens on loopback and speaks enough of Anthropic's Messages API, of OpenAI's Responses and
+Chat Completions APIs and of the Gemini API, streamed or not, for the frameworks' real clients to talk to it.
 """
 
 import json
@@ -64,14 +64,16 @@ def stuck_model(task, tool="get_order"):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        api, key = _APIS.get(self.path.partition("?")[0]), uuid.uuid4().hex
+        # Gemini names the model and the method in the path: /v1beta/models/MODEL:generateContent.
+        path, _, method = self.path.partition("?")[0].partition(":")
+        api, key = _APIS.get(method or path), uuid.uuid4().hex
         reply = self.server.reply_to(body, key) if api else Reply("No such path.", status=404)
         if reply.status >= 400:
             error = {"type": "error", "error": {"type": "api_error", "message": reply.text}}
             return self._send(reply.status, "application/json", json.dumps(error))
         request = json.loads(body)
-        whole, events = api(reply, request["model"], key)
-        if not request.get("stream"):
+        whole, events = api(reply, request.get("model") or path.rpartition("/")[2], key)
+        if not (request.get("stream") or method.startswith("stream")):
             return self._send(200, "application/json", json.dumps(whole))
         frames = [
             (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
@@ -150,6 +152,10 @@ def _responses(reply, model, key):
     if reply.stop_reason:
         whole |= {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
     events = [{"type": "response.created", "response": {**whole, "status": "in_progress", "output": [], "usage": None}}]
+    for index, item in enumerate(whole["output"]):
+        events += [
+            {"type": f"response.output_item.{step}", "output_index": index, "item": item} for step in ("added", "done")
+        ]
     events.append({"type": f"response.{whole['status']}", "response": whole})
     return whole, [{**event, "sequence_number": number} for number, event in enumerate(events)]
 
@@ -183,4 +189,26 @@ def _chat_completions(reply, model, key):
     return whole, [{**head, "object": "chat.completion.chunk", **chunk} for chunk in chunks]
 
 
-_APIS = {"/v1/messages": _messages, "/v1/responses": _responses, "/v1/chat/completions": _chat_completions}
+def _generate_content(reply, model, key):
+    parts = [{"text": reply.text}] if reply.text else []
+    if reply.tool:
+        parts.append({"functionCall": {"name": reply.tool, "args": reply.args}})
+    usage = {
+        "promptTokenCount": INPUT_TOKENS,
+        "cachedContentTokenCount": CACHE_READ_TOKENS,
+        "candidatesTokenCount": OUTPUT_TOKENS - REASONING_TOKENS,
+        "thoughtsTokenCount": REASONING_TOKENS,
+        "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS,
+    }
+    candidate = {"content": {"role": "model", "parts": [*parts, *reply.blocks]}, "finishReason": "STOP", "index": 0}
+    whole = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model, "responseId": key}
+    return whole, [whole]
+
+
+_APIS = {
+    "/v1/messages": _messages,
+    "/v1/responses": _responses,
+    "/v1/chat/completions": _chat_completions,
+    "generateContent": _generate_content,
+    "streamGenerateContent": _generate_content,
+}

@@ -6,13 +6,12 @@ import os
 import ssl
 from collections.abc import Mapping
 from contextlib import closing
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from opentelemetry import context
 from opentelemetry.util.re import parse_env_headers
 
-from mastwatch.config.hosts import is_loopback
+from mastwatch.config.hosts import http_proxy_for
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 TRACES_PATH = "/v1/traces"
@@ -49,7 +48,7 @@ class Connection:
             raise ValueError("the endpoint must be an http:// or https:// URL")
         self.address = f"{url.scheme}://{url.netloc.decode()}"
         """For messages: the rest of a URL may hold a credential."""
-        self.proxy = None if is_loopback(url.host) or proxy_bypass(url.host) else getproxies().get(url.scheme)
+        self.proxy = http_proxy_for(url.scheme, url.host)
         # The system's authorities take tens of milliseconds to load, and plain HTTP has no use for them.
         self._tls = tls or _tls_from_environment() or (url.scheme == "https" and ssl.create_default_context())
         self.reopen()

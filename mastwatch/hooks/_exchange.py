@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mastwatch.bounded import keep_latest
 from mastwatch.events import Event
@@ -18,7 +18,7 @@ from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import Scope, begin, current
 from mastwatch.hooks._shield import RunStopped
 from mastwatch.hooks._table import Table, note_eviction
-from mastwatch.providers.api import Api, Reply, Request
+from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import Conversations, Position, hash_of, locate
 
 # An application need never answer a reply, so the table of conversations may fill up. Each entry may hold a run.
@@ -94,7 +94,7 @@ class Exchange:
     """One request and its reply.
 
     This class is for a hook: a reply that awaits nothing ends its run, and inside `mastwatch.run()` every request is
-    part of that run. The proxy has no such block to go by, and overrides `find`, `enter_run` and `finish`.
+    part of that run. The proxy has no such block to go by, and overrides the methods that decide this.
     """
 
     conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
@@ -104,20 +104,20 @@ class Exchange:
     conversation: Conversation
     run: Recorder
 
-    def __init__(self, api: Api, request: Request, agent: str, key: str) -> None:
+    def __init__(self, request: Request, agent: str, key: str) -> None:
         """`key` is a digest of the API key. Requests with different keys or users are never of one conversation."""
-        self.api, self.agent, self.key = api, agent, key
+        self.agent, self.key = agent, key
         self.position: Position = locate(request)
         self.is_resent = self.is_over = False
-        self._owner = f"{key} {request.user}"
-        self._model, self._stored_as = request.model, request.conversation
-        self._is_extraction = self._is_forced = request.forces_tool
+        self.owner = f"{key} {request.user}"
+        self.model, self._stored_as = request.model, request.conversation
+        self.is_extraction = self._is_forced = request.forces_tool
         self._call: Call | None = None
 
-    def begin(self, request: Request) -> list[Any] | None:
+    def begin(self, request: Request) -> dict[int, str]:
         """Report what the request adds to its conversation, or raise `RunStopped` if the run must stop.
 
-        Return the history to send in place of the request's own, if the model has advice to read.
+        Return the advice that the model must read, by the position of the message that carries it.
         """
         position = self.position
         self.conversation = conversation = self.find(request)
@@ -130,19 +130,19 @@ class Exchange:
         conversation.abandon_calls()
         conversation.length, conversation.run_serial = position.length, self.run.serial
         # A forced call is structured output, which nobody will answer, unless this client has just answered one.
-        self._is_extraction = self._is_forced and not results
+        self.is_extraction = self._is_forced and not results
         try:
             self.run.check()
         except RunStopped as stop:
             self.fail(stop)
             raise
-        history = self._advised(request)
-        self._report_instructions(request)
+        advice = self.advice(request)
+        self.report_instructions(request)
         # A reply in the background may take an hour or never be fetched, and an open call would be taken for hung.
         if not request.in_background:
             input_size = None if request.is_partial else self.input_size(request)
-            self._call = self.run.start_model(conversation.agent, self._model, input_size=input_size, inner=True)
-        return history
+            self._call = self.run.start_model(conversation.agent, self.model, input_size=input_size, inner=True)
+        return advice
 
     def find(self, request: Request) -> Conversation:
         """Return the conversation that the request continues, or a new one."""
@@ -153,7 +153,7 @@ class Exchange:
         return conversation
 
     def take(self, accepts: Callable[[Conversation], bool] = lambda _: True) -> Conversation | None:
-        found = self.conversations.take(self._owner, self.position, accepts)
+        found = self.conversations.take(self.owner, self.position, accepts)
         if found is None:
             return None
         conversation, self.is_resent = found
@@ -173,7 +173,7 @@ class Exchange:
         """The conversation awaits nothing: the model has answered, or the request has failed for good."""
         self.conversation.leave_run(error)
 
-    def input_size(self, request: Request) -> int:
+    def input_size(self, request: Request) -> int | None:
         return size(request.history.items) + size(request.system)
 
     def reply(self, reply: Reply) -> None:
@@ -186,22 +186,22 @@ class Exchange:
         self.is_over = True
         conversation, calls, text = self.conversation, reply.calls[:_MAX_CALLS], reply.text
         self._report_served(reply.served)
-        self._end_model(reply)
-        if self._is_extraction:
+        self.end_model(reply)
+        if self.is_extraction:
             text = "\n".join(filter(None, [text, *(call.args for call in calls)]))
         if text and not text.isspace():
-            self.run.message(conversation.agent, text)
+            self.report_text(text)
         # The calls of a reply that was cut off are not made.
         is_whole = not (reply.is_cut or reply.is_pending or reply.error)
-        conversation.asked = [Asked(call, self._start_tool(call) if is_whole else None) for call in calls]
+        conversation.asked = [Asked(call, self.start_tool(call) if is_whole else None) for call in calls]
         if reply.awaits_approval and not self.run.open_calls:
             self.run.pause(conversation.agent)
-        if not (is_whole and ((calls and not self._is_extraction) or reply.is_unfinished or reply.awaits_approval)):
+        if not (is_whole and ((calls and not self.is_extraction) or reply.is_unfinished or reply.awaits_approval)):
             unanswered = conversation.asked
             self.finish(reply.error)
             # The client may still answer them, and if the provider stores the history, it will not say what they were.
             conversation.asked = unanswered
-        self._expect(reply, failed=not is_whole)
+        self.expect(reply, failed=not is_whole)
 
     def fail(self, error: BaseException | str, *, will_retry: bool = False) -> None:
         """Report that no reply came. A call that was cancelled has not failed."""
@@ -214,7 +214,7 @@ class Exchange:
             self._call.interrupt(error)
         if not will_retry:
             self.finish(error)
-        self._expect(None, failed=True)
+        self.expect(None, failed=True)
 
     @classmethod
     def fetched(cls, key: str, reply: Reply) -> None:
@@ -222,27 +222,30 @@ class Exchange:
         if not reply.is_pending and (exchange := cls.in_background.pop((key, reply.id))):
             exchange.reply(reply)
 
-    def _expect(self, reply: Reply | None, *, failed: bool) -> None:
+    def expect(self, reply: Reply | None, *, failed: bool) -> None:
         forgotten = self.conversations.expect(
-            self._owner, self.position, reply, self.conversation, names=[self._stored_as], failed=failed
+            self.owner, self.position, reply, self.conversation, names=[self._stored_as], failed=failed
         )
-        if forgotten and forgotten.run:
+        if forgotten and forgotten.asked:
             note_eviction(MAX_CONVERSATIONS)
 
-    def _end_model(self, reply: Reply) -> None:
+    def end_model(self, reply: Reply) -> None:
         outcome = {
-            "response_model": reply.model if reply.model != self._model else None,
+            "response_model": reply.model if reply.model != self.model else None,
             "stop_reason": reply.stop_reason,
             "output_size": reply.size,
             "error": reply.error,
             **reply.usage.counts(),
         }
         if self._call:
-            self._call.end_model(model=self._model or reply.model, **outcome)
+            self._call.end_model(model=self.model or reply.model, **outcome)
         else:
-            self.run.model(self.conversation.agent, self._model or reply.model, **outcome)
+            self.run.model(self.conversation.agent, self.model or reply.model, **outcome)
 
-    def _start_tool(self, call: Event) -> Call | None:
+    def report_text(self, text: str) -> None:
+        self.run.message(self.conversation.agent, text)
+
+    def start_tool(self, call: Event) -> Call | None:
         # A forced call may never be answered, so it is not announced: it would be taken for hung.
         if self._is_forced:
             return None
@@ -254,7 +257,7 @@ class Exchange:
             if event.kind == "call_start":
                 keep_latest(served, event.call_id or "", event, _MAX_CALLS)
             elif call := served.pop(event.call_id or "", None):
-                self._report_tool(Asked(call), event)
+                self.report_tool(Asked(call), event)
 
     def _report_results(self, request: Request, results: list[Event]) -> None:
         position, history = self.position, request.history
@@ -268,9 +271,9 @@ class Exchange:
         in_history = [Asked(call) for message in replied for call in message.calls]
         for result in results[:_MAX_CALLS]:
             if answered := _take_answered(asked, result) or _take_answered(in_history, result):
-                self._report_tool(answered, result)
+                self.report_tool(answered, result)
 
-    def _report_tool(self, asked: Asked, result: Event) -> None:
+    def report_tool(self, asked: Asked, result: Event) -> None:
         call, text = asked.event, result.result or ""
         if asked.call and asked.call.run is self.run:
             asked.call.end_tool(text, error=result.error)
@@ -278,13 +281,13 @@ class Exchange:
             agent = self.conversation.agent
             self.run.tool(agent, call.tool, args=call.args, result=text, error=result.error, call_id=call.call_id)
 
-    def _report_instructions(self, request: Request) -> None:
+    def report_instructions(self, request: Request) -> None:
         digest = f"{self.position.prompt} {hash_of(request.tools)} {self.conversation.agent}"
         if digest != self.conversation.instructions:
             self.conversation.instructions = digest
             instruct(self.run, self.conversation.agent, request.prompt(), request.tool_definitions())
 
-    def _advised(self, request: Request) -> list[Any] | None:
+    def advice(self, request: Request) -> dict[int, str]:
         """Put new advice into the latest result, and earlier advice where it was, so that the prompt cache holds."""
         history, position, given = request.history, self.position, self.conversation.advice
         sent_before = position.length if self.is_resent else 0 if request.is_partial else position.new_at
@@ -294,12 +297,7 @@ class Exchange:
         place = self._place_for_advice(request)
         if place is not None and place not in given and (advice := self.run.advice(self.conversation.agent)):
             keep_latest(given, place, (history.summary(place).digest, advice), _MAX_ADVICE)
-        if not given:
-            return None
-        items = list(history.items)
-        for at, (_, advice) in sorted(given.items(), reverse=True):
-            items[at : at + 1] = self.api.with_advice(history.item(at), advice) or [items[at]]
-        return items
+        return {at: advice for at, (_, advice) in given.items()}
 
     def _place_for_advice(self, request: Request) -> int | None:
         """Return the position of the latest tool result among the new messages, or else of the user's latest."""

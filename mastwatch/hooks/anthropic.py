@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import httpx2
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
 
+from mastwatch.events import stable_id
 from mastwatch.hooks._exchange import Exchange, is_reported, sending
 from mastwatch.hooks._response_body import when_read
 from mastwatch.hooks._shield import shield, shielded
 from mastwatch.providers.api import Reply
-from mastwatch.providers.apis import MESSAGES, key_digest
+from mastwatch.providers.apis import MESSAGES, api_keys
 
 __all__ = ["Hook"]
 
@@ -83,7 +84,7 @@ def _start(agent: str, sent: APIRequest) -> _Attempt | None:
     if not (sent.path.endswith("/v1/messages") and isinstance(sent.json, dict)) or is_reported():
         return None
     request = MESSAGES.read_request(sent.json)
-    exchange = Exchange(MESSAGES, request, agent, key_digest(sent.headers.items()))
-    if (history := exchange.begin(request)) is not None:
-        sent = sent.copy(body={**sent.json, "messages": history})
+    exchange = Exchange(request, agent, stable_id(*api_keys(sent.headers.items())))
+    if advice := exchange.begin(request):
+        sent = sent.copy(body={**sent.json, "messages": MESSAGES.advised(request.history, advice)})
     return _Attempt(sent, exchange)

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from openai import AsyncOpenAI, BaseModel, OpenAI
 
+from mastwatch.events import stable_id
 from mastwatch.hooks._exchange import Exchange, is_reported, sending
 from mastwatch.hooks._response_body import when_read
 from mastwatch.hooks._shield import shield, shielded
 from mastwatch.providers.api import Api, Reply
-from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for, key_digest
+from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for
 from mastwatch.providers.history import plain
 
 __all__ = ["watched"]
@@ -87,12 +88,13 @@ class _ClientCall(NamedTuple):
 def _start(client: OpenAI | AsyncOpenAI, agent: str, options: Any) -> _ClientCall | None:
     if is_reported():
         return None
-    body, path, key = options.json_data, options.url.partition("?")[0], key_digest([("key", client.api_key)])
+    body, path, key = options.json_data, options.url.partition("?")[0], stable_id(str(client.api_key))
     api = api_for(path)
     if api in (CHAT_COMPLETIONS, RESPONSES) and api and isinstance(body, dict):
         request = api.read_request(body)
-        exchange = Exchange(api, request, agent, key)
-        if (history := exchange.begin(request)) is not None:
+        exchange = Exchange(request, agent, key)
+        if advice := exchange.begin(request):
+            history = api.advised(request.history, advice)
             options = options.model_copy(update={"json_data": {**body, api.history_field: history}})
         return _ClientCall(api, options, exchange.reply, exchange.fail)
     if (key, RESPONSES.fetched_id(path) or "") in Exchange.in_background:

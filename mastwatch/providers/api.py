@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,7 +16,7 @@ from mastwatch.providers.messages import Message, read_message
 from mastwatch.providers.usage import Usage
 from mastwatch.values import dig, label
 
-_MAX_SYSTEM_MESSAGES = 8
+_MAX_SYSTEM_MESSAGES = 16
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -51,7 +52,8 @@ class Request(msgspec.Struct, kw_only=True):
     def tool_definitions(self) -> list[Any]:
         """Gemini groups its functions inside one tool, and the Responses API may group them in namespaces."""
         tools, found = plain(self.tools), []
-        for tool in tools if isinstance(tools, list) else ():
+        listed = dig(tools, "tools") or tools
+        for tool in listed if isinstance(listed, list) else ():
             group = dig(tool, "functionDeclarations") or dig(tool, "function_declarations") or dig(tool, "tools")
             found += group if isinstance(group, list) else [tool]
         return found
@@ -143,10 +145,20 @@ class Api(ABC):
         """Read a request's JSON, leaving its messages, system prompt and tools undecoded until they are needed."""
         return self.read_request(msgspec.structs.asdict(self._decoder.decode(body)), path)
 
-    def encode_request(self, body: bytes, items: list[Any]) -> bytes:
-        """Return a request's JSON with another history. Every undecoded item and other field keeps its bytes."""
+    def advised(self, history: History, advice: Mapping[int, str]) -> list[Any]:
+        """Return the history's items, with each piece of advice in the item at its position."""
+        items = list(history.items)
+        for at, text in sorted(advice.items(), reverse=True):
+            items[at : at + 1] = self.with_advice(history.item(at), text) or [items[at]]
+        return items
+
+    def advised_request(self, body: bytes, advice: Mapping[int, str]) -> bytes:
+        """Return a request's JSON with advice in its history. Every other item and field keeps its bytes."""
         fields: dict[str, Any] = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        return msgspec.json.encode(fields | {self.history_field: items})
+        items = self.advised(self.decode_request(body).history, advice)
+        # A message may hold half of a surrogate pair, which only the standard encoder writes.
+        written = [each if isinstance(each, msgspec.Raw) else msgspec.Raw(json.dumps(each)) for each in items]
+        return msgspec.json.encode(fields | {self.history_field: written})
 
     def history(self, body: Mapping[str, Any]) -> History:
         given = body.get(self.history_field)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from mastwatch.events import stable_id
 from mastwatch.providers.anthropic import Messages
 from mastwatch.providers.api import Api
 from mastwatch.providers.gemini import GenerateContent
@@ -24,6 +23,6 @@ def api_for(path: str) -> Api | None:
     return next((api for api in APIS if api.serves(path)), None)
 
 
-def key_digest(fields: Iterable[tuple[str, object]]) -> str:
-    """Return a digest of the API key in a request's headers or query, to tell one key's requests from another's."""
-    return stable_id(*sorted(str(value) for name, value in fields if name.lower() in _KEY_FIELDS))
+def api_keys(fields: Iterable[tuple[str, object]]) -> list[str]:
+    """Return the API keys among a request's headers or query parameters, without a scheme such as `Bearer`."""
+    return sorted({str(value).rpartition(" ")[2] for name, value in fields if name.lower() in _KEY_FIELDS})

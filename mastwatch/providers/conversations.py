@@ -28,7 +28,7 @@ from mastwatch.values import digest
 
 T = TypeVar("T")
 
-_OPENING_WITHIN = 8
+_OPENING_WITHIN = 16
 _MAX_TURN_MESSAGES = 256
 """How far back the latest reply is looked for, and how many items it may have."""
 _MAX_MARKS = 4
@@ -154,10 +154,10 @@ def likeness(earlier: Position, later: Position, key: str) -> int:
     return 0
 
 
-def _resent_key(position: Position) -> str:
-    return digest(
-        position.opening, position.prompt, str(position.length), *position.marks, *position.inputs, *position.follows
-    )
+def _resent_keys(position: Position) -> tuple[str, str]:
+    """Return a key for this very request, and one for any request that goes on from the same reply."""
+    after_reply = digest(position.opening, position.prompt, position.before, *position.marks, *position.follows)
+    return digest(after_reply, str(position.length), *position.inputs), after_reply
 
 
 class Conversations(Generic[T]):
@@ -191,9 +191,13 @@ class Conversations(Generic[T]):
         a stored conversation's. Return the value that had to be forgotten to make room, if any.
         """
         keys = [*(keys_after(position, reply) if reply else ()), *(f"stored {name}" for name in names if name)]
-        # Two first requests in the same words are two conversations, unless the earlier one failed.
-        if failed or not position.is_first:
-            keys.append(_resent_key(position))
+        same_request, after_same_reply = _resent_keys(position)
+        if failed:
+            # A client may shorten the request, or add the error to it, before it tries again.
+            keys.append(after_same_reply)
+        elif not position.is_first:
+            # Two first requests in the same words are two conversations.
+            keys.append(same_request)
         ticket = self._next_ticket()
         forgotten = self._waiting.put(ticket, (position, value))
         for key in keys:
@@ -214,7 +218,7 @@ class Conversations(Generic[T]):
         for ticket in sorted(filter(scores.get, scores), key=lambda ticket: (-scores[ticket], ticket)):
             if entry := self._waiting.pop(ticket):
                 return entry[1], False
-        for ticket in self._tickets.get((owner, _resent_key(position))) or ():
+        for ticket in (ticket for key in _resent_keys(position) for ticket in self._tickets.get((owner, key)) or ()):
             if (entry := self._waiting.get(ticket)) and accepts(entry[1]) and self._waiting.pop(ticket):
                 return entry[1], True
         return None

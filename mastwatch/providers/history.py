@@ -23,6 +23,8 @@ class Summary(msgspec.Struct, frozen=True, gc=False):
     """Of its text and results. It ignores what clients change between requests, such as cache markers."""
 
 
+TEXTLESS_SYSTEM_MESSAGE = Summary("system", digest(""))
+
 _summaries: Table[int, Summary] = Table(_MAX_SUMMARIES)
 """By the hash of a message's JSON."""
 

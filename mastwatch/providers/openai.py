@@ -10,6 +10,7 @@ from typing import Any
 from mastwatch.providers import usage
 from mastwatch.providers.advice import append_to_item, append_to_message
 from mastwatch.providers.api import Api, Reply, Request, Stream, error_text
+from mastwatch.providers.history import TEXTLESS_SYSTEM_MESSAGE, History
 from mastwatch.providers.messages import read_message
 from mastwatch.values import dig, label, objects
 
@@ -136,6 +137,12 @@ class _ResponseStream(Stream):
         return {**self._response, "output": self._response.get("output") or self._items}
 
 
+def _tools_item(history: History) -> Any:
+    """Codex lists its tools in an item at the head of the history, which has the role of a system message."""
+    is_textless = len(history) and history.summary(0) == TEXTLESS_SYSTEM_MESSAGE
+    return history.items[0] if is_textless else None
+
+
 class Responses(_OpenAI):
     name = "responses"
     history_field = "input"
@@ -168,7 +175,7 @@ class Responses(_OpenAI):
             history=history,
             model=label(body.get("model")),
             system=body.get("instructions"),
-            tools=body.get("tools"),
+            tools=body.get("tools") or _tools_item(history),
             user=_user(body),
             conversation=conversation,
             follows=tuple(filter(None, follows)),
