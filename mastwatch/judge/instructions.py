@@ -18,14 +18,18 @@ class _Guide(NamedTuple):
 
 _GUIDES = {
     "1.1": _Guide(
-        "The work still aims at the goal, which sets it apart from 2.3, and the rule broken comes from the task, "
-        "not from a role as in 1.2.",
+        "You must be able to point to the words that state the requirement, and to the step that breaks it. A result "
+        "that is merely wrong, and a point of procedure or format that changed nothing, are not 1.1. The work still "
+        "aims at the goal, which sets it apart from 2.3, and the rule broken comes from the task, not from a role as "
+        "in 1.2.",
         'The task says "standard library only". The coder imports a third-party parser and delivers that.',
-        "The task names no format, and the writer picks a table.",
+        "The policy says to make one call at a time. The agent makes two harmless lookups together.",
     ),
     "1.2": _Guide(
-        "It needs a stated or evident division of roles. A broken requirement of the task is 1.1.",
-        "The analyst's role says that only the treasurer may release funds. The analyst releases them.",
+        "Roles may be stated in prompts, or be evident from the agents' names, tools and assignments. It counts even "
+        "if the work was done well, and includes an agent that speaks as another. A broken requirement of the task "
+        "is 1.1.",
+        "An agent that was sent to locate a function decides on the fix and edits it, though the team has an editor.",
         "The reviewer suggests a fix and leaves it to the coder to apply.",
     ),
     "1.3": _Guide(
@@ -60,13 +64,16 @@ _GUIDES = {
         "The agent states a harmless assumption, such as sorting by date, and goes on.",
     ),
     "2.3": _Guide(
-        "The goal itself is replaced. Doing the right job against one of its constraints is 1.1.",
+        "The goal may be the run's, or the one that an agent was just assigned. Several steps spent on something that "
+        "does not serve it count, even if the run later returns to it, and so does answering another question than "
+        "the one asked. Doing the right job against one of its constraints is 1.1.",
         "Asked why the nightly import fails, the agents redesign the log format and never return to the import.",
         "The agents repair a broken test runner because they need it to reproduce the fault.",
     ),
     "2.4": _Guide(
-        "The fault is the sender's: the transcript shows that it had the fact and left it out. If it was sent and "
-        "went unused, that is 2.5.",
+        "The fault is the sender's: it had a fact, such as a finding, a requirement or a failure, and left it out of "
+        "what it passed on. No intent is needed. It counts if the receiver then went wrong or had to find the fact "
+        "again. If the fact was sent and went unused, that is 2.5.",
         'A tool tells the scout that the venue is shut in May. It reports only "seats 200", and the planner books May.',
         "A summary leaves out details that no later step needs.",
     ),
@@ -77,11 +84,13 @@ _GUIDES = {
         "The coder answers that tax is out of scope, citing the task, and keeps the total.",
     ),
     "2.6": _Guide(
-        "One agent contradicts itself, between its words and its calls or their results. A check that was really "
+        "You must be able to point to two things by one agent that cannot both stand: what it decided or reported, and "
+        "the call or result that contradicts it. Faulty reasoning that is faithfully acted on, an unsupported claim, "
+        "an overconfident summary and a planned step that is quietly dropped are not 2.6. A check that was really "
         "made but misread is 3.3.",
         'An agent says "staging only, production is frozen" and deploys to production; or its upload fails and it '
         'reports "uploaded".',
-        "An agent changes its plan after a new result, and says so.",
+        "An agent wrongly concludes that the bug is in the parser, and edits the parser.",
     ),
     "3.1": _Guide(
         "Work that could have been done is left undone. If the work was done but not checked, that is 3.2.",
@@ -163,7 +172,15 @@ may do what, which is 1.2.
 
 A slip counts if it made the result wrong or incomplete, broke a stated rule in a way that its author would object \
 to, caused an action that should not have been taken, or wasted several steps. It does not count if it is a matter of \
-style, or if the agents noticed it and put it right before it had any effect.
+style, or if the agents noticed it and put it right before it had any effect. Where a mode below says what \
+counts for it, that comes first.
+
+Three modes never stand out in a single event, so look for them on purpose:
+- For 1.2, work out each agent's job, and then check who did each piece of work and took each decision.
+- For 2.3, take each stretch of the run, and ask which part of the task or the assignment it serves.
+- For 2.4, at each report or handoff, compare what the sender had seen with what it passed on.
+
+1.1 and 2.6 can be stretched to fit almost any failure. Use them only where their tests below are met.
 
 # The failure modes
 """
