@@ -68,7 +68,7 @@ class Fleet:
             except Exception as error:
                 failed(error)
                 continue
-            if consult and (request := self._loops.request_opinion(note, rules)):
+            if consult and (request := self._loops.request_opinion(note, config)):
                 pages = (self._loops.take_opinion(opinion) for opinion in consult([request]))
                 findings += filter(None, pages)
             for finding in findings:

@@ -10,6 +10,7 @@ import msgspec
 from mastwatch import wording
 from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
+from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.sentences import with_reason
 from mastwatch.engine.fleet import timing
 from mastwatch.engine.fleet.notes import CODE_BYTES, Digest, Note, Place, Quote, Trace, unpack
@@ -122,9 +123,9 @@ class LoopsAcrossRuns:
             return None
         return self._page(streak, streak.paged)
 
-    def request_opinion(self, note: Note, rules: DetectionConfig) -> Request | None:
+    def request_opinion(self, note: Note, config: DetectionConfig) -> Request | None:
         """Return a request if the run that was just added makes its series due for a second opinion."""
-        if not isinstance(note, Digest) or note.trace is None or {NAME, SECOND_OPINION}.intersection(rules.disabled):
+        if not isinstance(note, Digest) or note.trace is None:
             return None
         streak = self._recurring.get(note.trace.subject)
         if streak is None or _is_paged_by_rules(streak) or not _come_in_turn(streak.runs):
@@ -134,6 +135,10 @@ class LoopsAcrossRuns:
         if (reason := schedule.due(SERIES_PACE, alerting=streak.paged is not None)) is None:
             return None
         shown = streak.runs[-_RUNS_SHOWN_TO_MODEL:]
+        # A chain may pass through several services, and each of them can keep its text from the model.
+        services = {run.place.service for run in shown}
+        if any({NAME, SECOND_OPINION} & {*rules_for(config, service, "", None).disabled} for service in services):
+            return None
         priced = [run.dollars for run in shown if run.dollars is not None]
         return Request(
             run_id=note.place.run_id,
