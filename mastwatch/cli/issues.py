@@ -130,7 +130,8 @@ def _state(issue: dict[str, Any]) -> str:
 
 def _wasted(issue: dict[str, Any]) -> str:
     if issue["dollars"]:
-        return dollars(issue["dollars"])
+        estimate = issue.get("dollars_estimate")
+        return f"{dollars(estimate)} (estimate)" if estimate else dollars(issue["dollars"])
     return counted(issue["tokens_wasted"], "token") if issue["tokens_wasted"] else "-"
 
 

@@ -72,6 +72,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     dollars: float | None = None
     """The cost of the calls whose price is known, or `None` if there is none."""
     unpriced_calls: int = 0
+    unpriced_tokens: int = 0
     dollars_estimated: float = 0.0
     """What budgets have counted for those calls. It is no part of `dollars`."""
     last_call: tuple[str, int, float] | None = None
@@ -248,6 +249,8 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         if event.dollars is not None:
             self.dollars = (self.dollars or 0.0) + event.dollars
             self.dollars_wasted = self.dollars_wasted or 0.0
+        else:
+            self.unpriced_tokens += event.input_tokens + event.output_tokens
 
 
 def is_unpriced(call: Event) -> bool:

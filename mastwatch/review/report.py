@@ -154,7 +154,7 @@ def _issues(costs: dict[str, IssueCost], before: dict[str, IssueCost] | None) ->
             "-" if before is None else f"{before[key].runs if key in before else 0:,}",
             f"{len(cost.users):,}" if cost.users else "-",
             f"{cost.tokens:,}",
-            "-" if cost.dollars is None else dollars(cost.dollars),
+            _issue_dollars(cost.dollars, cost.dollars_estimate),
             cost.worst.finding.run_id,
         )
         for key, cost in islice(listed.items(), ROWS)
@@ -245,3 +245,9 @@ def _fixes(costs: dict[str, IssueCost]) -> Section:
             reasons.setdefault(finding.fix, f"{cost.title} ({finding.service}, {counted(cost.runs, 'run')})")
     rows: list[tuple[str, ...]] = [(reason, fix) for fix, reason in islice(reasons.items(), FIXES)]
     return Section("Design fixes to try", [] if rows else ["Nothing found calls for one."], ("For", "Try"), rows)
+
+
+def _issue_dollars(known: float | None, estimate: float | None) -> str:
+    if known is None:
+        return "-"
+    return f"{dollars(estimate)} (estimate)" if estimate else dollars(known)

@@ -18,9 +18,14 @@ UNRESOLVED: tuple[IssueState, ...] = ("open", "regressed")
 
 DAY = 86_400
 ISSUES_LOCK = 0x69737375
-# Only ever used to rank an issue whose models have no known price among those that have.
+# What wasted tokens with no known price are taken to cost, in ranking an issue and in estimating its dollars.
 TYPICAL_DOLLARS_PER_TOKEN = 3e-6
-_TOTALS = ("runs", "tokens_wasted", "dollars")
+_TOTALS = ("runs", "tokens_wasted", "dollars", "unpriced_tokens")
+
+
+def estimate_dollars(known: float | None, unpriced_tokens: int) -> float | None:
+    """Return what was wasted in all, or `None` if every token has a price and there is nothing to estimate."""
+    return (known or 0.0) + unpriced_tokens * TYPICAL_DOLLARS_PER_TOKEN if unpriced_tokens else None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -51,6 +56,12 @@ class Issue:
     users: int = 0
     tokens_wasted: int = 0
     dollars: float | None = None
+    unpriced_tokens: int = 0
+    """The part of `tokens_wasted` that `dollars` leaves out."""
+
+    @property
+    def dollars_estimate(self) -> float | None:
+        return estimate_dollars(self.dollars, self.unpriced_tokens)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +79,7 @@ class Occurrence:
     """More than one for a loop across runs, which is kept on one of them."""
     tokens_wasted: int
     dollars: float | None
+    unpriced_tokens: int = 0
 
 
 def lock(connection: sa.Connection) -> None:
@@ -108,9 +120,9 @@ def search(
     since: float | None = None,
 ) -> list[Issue]:
     """Return the issues that were seen since then, the costliest first."""
-    estimate = issues.c.tokens_wasted * sa.literal(TYPICAL_DOLLARS_PER_TOKEN)
-    cost = sa.case((issues.c.dollars > 0, issues.c.dollars), else_=estimate)
-    query = issues.select().order_by(cost.desc(), issues.c.runs.desc(), issues.c.id).limit(limit).offset(offset)
+    cost = sa.func.coalesce(issues.c.dollars, 0) + issues.c.unpriced_tokens * sa.literal(TYPICAL_DOLLARS_PER_TOKEN)
+    query = issues.select().order_by(cost.desc(), issues.c.tokens_wasted.desc(), issues.c.runs.desc(), issues.c.id)
+    query = query.limit(limit).offset(offset)
     if states:
         query = query.where(issues.c.state.in_(states))
     if service is not None:
@@ -158,12 +170,13 @@ def add_up(connection: sa.Connection, changed: Mapping[str, Issue], new_users: C
     """Set the issues' totals. Counting users reads every occurrence, so only those in `new_users` have it done."""
     days, one = issue_days.c, occurrences.c
     for issue in changed.values():
-        issue.runs, issue.tokens_wasted, issue.dollars = 0, 0, None
+        issue.runs, issue.tokens_wasted, issue.dollars, issue.unpriced_tokens = 0, 0, None, 0
         issue.users = 0 if issue.id in new_users else issue.users
     sums = sa.select(days.issue_id, *(sa.func.sum(days[name]).label(name) for name in _TOTALS)).group_by(days.issue_id)
     for row in connection.execute(sums.where(days.issue_id.in_(changed))):
         issue = changed[row.issue_id]
         issue.runs, issue.tokens_wasted, issue.dollars = int(row.runs), int(row.tokens_wasted), row.dollars
+        issue.unpriced_tokens = int(row.unpriced_tokens)
     users = sa.select(one.issue_id, sa.func.count(one.user_id.distinct())).group_by(one.issue_id)
     for issue_id, count in connection.execute(users.where(one.issue_id.in_(new_users))):
         changed[issue_id].users = count

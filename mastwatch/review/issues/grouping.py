@@ -96,6 +96,7 @@ def issues_in(
             runs=max(1, sum(incident.count for _, incident in across)),
             tokens_wasted=sum(incident.tokens for incident in waste),
             dollars=sum(priced) if priced or (run.dollars is not None and not waste) else None,
+            unpriced_tokens=sum(_unpriced_tokens(run, incident) for incident in waste),
         )
         only_warned = all(row.finding.severity != "page" and row.feedback is None for row in rows)
         excused = only_warned and rows[0].arrived >= (dismissed or {}).get(issue, math.inf)
@@ -110,6 +111,13 @@ def _standing(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
         for row in stored
         if row.feedback == "right" or (row.feedback is None and (row.finding.severity == "page" or not dismissed))
     ]
+
+
+def _unpriced_tokens(run: RunRecord, incident: Incident) -> int:
+    """Where only some of a run's calls have a price, an incident is taken to have the run's share of the others."""
+    if incident.dollars is None:
+        return incident.tokens
+    return round(incident.tokens * run.unpriced_tokens / max(1, run.input_tokens + run.output_tokens))
 
 
 def _since(finding: Finding, incident: Incident) -> float:

@@ -9,7 +9,7 @@ from mastwatch.review.issues.titles import title
 from mastwatch.review.totals import plus
 from mastwatch.store import Store, findings, issues, overrides, runs, summaries
 from mastwatch.store.database import chunks
-from mastwatch.store.issues import TYPICAL_DOLLARS_PER_TOKEN, IssueState
+from mastwatch.store.issues import IssueState, estimate_dollars
 from mastwatch.store.summaries import Scope
 
 
@@ -23,15 +23,21 @@ class IssueCost:
     users: set[str] = field(default_factory=set)
     tokens: int = 0
     dollars: float | None = None
+    unpriced_tokens: int = 0
 
     @property
-    def rank(self) -> tuple[float, int]:
-        return self.dollars or self.tokens * TYPICAL_DOLLARS_PER_TOKEN, self.runs
+    def dollars_estimate(self) -> float | None:
+        return estimate_dollars(self.dollars, self.unpriced_tokens)
+
+    @property
+    def rank(self) -> tuple[float, int, int]:
+        return self.dollars_estimate or self.dollars or 0.0, self.tokens, self.runs
 
     def add(self, found: Found) -> None:
         occurrence = found.occurrence
         self.runs += occurrence.runs
         self.tokens += occurrence.tokens_wasted
+        self.unpriced_tokens += occurrence.unpriced_tokens
         if occurrence.user_id:
             self.users.add(occurrence.user_id)
         self.dollars = plus(self.dollars, occurrence.dollars)

@@ -17,6 +17,7 @@ from mastwatch.store.issues import Issue
 _PUBLIC_FIELDS = (
     *("id", "service", "state", "title", "mode", "severity", "detector", "pattern", "tool", "fix"),
     *("runs", "users", "tokens_wasted", "dollars", "first_seen", "last_seen", "state_changed", "resolved_in"),
+    *("unpriced_tokens", "dollars_estimate"),
 )
 _NO_SUCH_ISSUE = "no issue has this id"
 

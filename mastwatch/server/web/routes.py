@@ -14,6 +14,7 @@ from mastwatch.review.issues import listing
 from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Position, RunDep, Seconds, Text
 from mastwatch.server.api.issues import IssueDep
+from mastwatch.server.unmatched import unmatched_for
 from mastwatch.server.web.figures import FigureCache
 from mastwatch.server.web.filters import PERIODS, Choices, Period
 from mastwatch.server.web.looping import looping_now
@@ -310,7 +311,14 @@ def silences(request: Request, context: ContextDep) -> Response:
         active = active_silences(connection, context.clock())
         applied = overrides.applied(connection)
         wrong_pages = findings.get_many(connection, [one.finding for one in applied if one.finding])
-    return render(request, "silences.html", silences=active, overrides=applied, wrong_pages=wrong_pages)
+    return render(
+        request,
+        "silences.html",
+        silences=active,
+        overrides=applied,
+        wrong_pages=wrong_pages,
+        unmatched=unmatched_for(context),
+    )
 
 
 @router.get("/static/{name}")

@@ -16,6 +16,7 @@ issues = sa.Table(
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("runs", "users", "tokens_wasted")),
     sa.Column("dollars", sa.Double),
     sa.Column("resolved_at", sa.Double),
+    sa.Column("unpriced_tokens", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 # An issue in one run.
@@ -30,6 +31,7 @@ occurrences = sa.Table(
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("runs", "tokens_wasted")),
     sa.Column("dollars", sa.Double),
     sa.Column("began", sa.Double, nullable=False, server_default="0"),
+    sa.Column("unpriced_tokens", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index("occurrences_by_time", "issue_id", "first_seen"),
     sa.Index("occurrences_by_user", "issue_id", "user_id"),
 )
@@ -44,6 +46,7 @@ issue_days = sa.Table(
     sa.Column("release", sa.Text, primary_key=True),
     *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("runs", "tokens_wasted")),
     sa.Column("dollars", sa.Double),
+    sa.Column("unpriced_tokens", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 # Runs whose occurrences or summaries are out of date. A run may be here twice, so that no writer waits for another.
