@@ -25,12 +25,12 @@ class Traffic:
         self._words = ["".join(self._random.choices(letters, k=self._random.randint(2, 9))) for _ in range(5_000)]
 
     def progress(self, run):
-        return self._span(run, self._text(QUERY_CHARS), self._text(RESULT_CHARS), failed=False)
+        return self._span(run, self.text(QUERY_CHARS), self.text(RESULT_CHARS), failed=False)
 
     def stuck(self, run):
         return self._span(run, "invoice 7731", "the ledger is closed for this period", failed=True)
 
-    def _text(self, chars):
+    def text(self, chars):
         return " ".join(self._random.choices(self._words, k=chars // 5))[:chars]
 
     def _span(self, run, query, result, failed):

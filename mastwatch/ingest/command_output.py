@@ -10,7 +10,8 @@ import re
 
 from mastwatch.events import Event
 from mastwatch.ingest.text_actions import failed
-from mastwatch.values import amount, dig, label, parsed
+from mastwatch.providers.messages import result_text
+from mastwatch.values import amount, dig, first, label, parsed
 
 _REPORT = re.compile(r"((?:.{0,80}\n){0,3}?)Wall time:? (\d+(?:\.\d+)?) seconds\n((?:.{0,80}\n){0,4}?Output:)")
 _VARYING_LINE = re.compile(r"^(?:Chunk ID|Original token count):.*\n", re.MULTILINE)
@@ -49,10 +50,13 @@ def read_codex_result(result: Event) -> None:
         result.error = True
 
 
-def read_gemini_result(result: Event) -> None:
-    """Gemini CLI calls a command a success whatever its exit code, and ends its output with that and its process id."""
-    text = result.result or ""
-    output, footer = text[:-_GEMINI_FOOTER_CHARS], text[-_GEMINI_FOOTER_CHARS:]
-    if _GEMINI_PROCESS_IDS.search(footer):
-        result.result = output + _GEMINI_PROCESS_IDS.sub("", footer)
+def gemini_result(parts: object, status: object) -> Event:
+    """Read what Gemini CLI records of a finished call: the parts that it gave the model, and the call's status."""
+    response = dig(parts, 0, "functionResponse", "response")
+    text = result_text((first(response, "error", "output") or response) if isinstance(response, dict) else parts)
+    result = Event(kind="tool", result=text, error=status in ("error", "cancelled"))
+    # A command is a success to Gemini CLI whatever its exit code, which ends its output along with its process id.
+    if text and _GEMINI_PROCESS_IDS.search(footer := text[-_GEMINI_FOOTER_CHARS:]):
+        result.result = text[:-_GEMINI_FOOTER_CHARS] + _GEMINI_PROCESS_IDS.sub("", footer)
         result.error = result.error or _GEMINI_FAILURE.search(footer) is not None
+    return result

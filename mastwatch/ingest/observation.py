@@ -7,9 +7,20 @@ from typing import Literal
 import msgspec
 
 from mastwatch.events import Event
+from mastwatch.providers.conversations import Position
 
-Kind = Literal["hook", "tool", "model", "scope", "log", "hook_claim", "runtime_claim"]
+Kind = Literal["hook", "tool", "tool_detail", "model", "scope", "log", "hook_claim", "runtime_claim"]
 LogPart = Literal["whole", "input", "earlier_reply", "reply"]
+
+
+class Continuation(msgspec.Struct, gc=False):
+    """What joins a request that a gateway reports to the other requests of its conversation."""
+
+    owner: str
+    """A digest of the service, API key and user. Requests with different owners are never joined."""
+    position: Position
+    keys: list[str]
+    """What the conversation's next request will be known by."""
 
 
 class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -21,9 +32,11 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     |---------------|---------------------------------------------------------------------------------------|
     | hook          | One, complete                                                                         |
     | tool          | The call                                                                              |
-    | model         | In order: results and messages that went in, the call, its reply, the calls it wants  |
+    | tool_detail   | More about a call that a `tool` observation with the same `call_key` reports          |
+    | model         | In order: results and messages that went in, the call, its reply and its tool calls   |
     | log           | Some of a model call's, for the span whose id it has                                  |
     | scope         | For a span around others: a `run_end` if it names an agent or is a framework's root   |
+    |               | span, else a `run_start` if it names a conversation, a user or tags                   |
     | hook_claim    | None. Our hook reports the calls in this trace.                                       |
     | runtime_claim | None. The framework's runtime reports the calls in this trace, with more detail.      |
     """
@@ -58,5 +71,23 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     first_call: str = ""
     """The conversation's first tool call, given where the reply may be missing."""
 
+    channel: Literal["", "logs", "spans"] = ""
+    """How this step of a session came, where its sender may report the same step in both ways."""
+    awaits_other_channel: bool = False
+    """The sender is known to do so."""
+    call_key: str = ""
+    """The same in each report of one tool call."""
+    continuation: Continuation | None = None
+
     inherited_since: float | None = None
     """When the ancestor began that the agent's name was taken from."""
+
+    def results(self) -> list[Event]:
+        """Return a call's own result, or those in a model call's input. A tool after the call is one that it ran."""
+        found = []
+        for event in self.events:
+            if event.kind == "model":
+                break
+            if event.kind == "tool":
+                found.append(event)
+        return found

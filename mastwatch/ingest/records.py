@@ -23,14 +23,18 @@ class BadRecord(ValueError):  # noqa: N818
 class Source(msgspec.Struct, frozen=True, gc=False):
     service: str
     release: str
+    scope: str
+    """The name of the library that made the record."""
     emitter: str
+    """A hash of that name, which is safe to store."""
     service_route: str
     """The route of calls that no trace holds together."""
 
     @classmethod
     def of(cls, resource: Attributes, scope_name: str) -> Source:
         service = label(resource.get("service.name")) or DEFAULT_SERVICE
-        return cls(service, label(resource.get("service.version")), stable_id(scope_name)[:8], stable_id(service))
+        release = label(resource.get("service.version"))
+        return cls(service, release, scope_name, stable_id(scope_name)[:8], stable_id(service))
 
 
 class Span(msgspec.Struct, gc=False):
@@ -59,5 +63,10 @@ class Log(msgspec.Struct, gc=False):
     attributes: Attributes
 
 
-Record = Span | Log | BadRecord | None
-"""`None` stands for a record that was passed over unread."""
+Record = Span | Log | BadRecord | Source
+"""A record that was passed over unread is given as its source alone."""
+
+
+def event_name(prefixes: tuple[str, ...], *candidates: object) -> str:
+    """Return the first candidate with one of the prefixes. An event may be named in a field, attribute or body."""
+    return next((name for name in candidates if isinstance(name, str) and name.startswith(prefixes)), "")

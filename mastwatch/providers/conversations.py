@@ -160,6 +160,13 @@ def _resent_keys(position: Position) -> tuple[str, str]:
     return digest(after_reply, str(position.length), *position.inputs), after_reply
 
 
+class ConversationsState(msgspec.Struct, Generic[T], array_like=True):
+    """What `Conversations` holds, in a form that can be stored if its values can."""
+
+    waiting: list[tuple[int, tuple[float, tuple[Position, T]]]] = []
+    tickets: list[tuple[tuple[str, str], tuple[float, list[int]]]] = []
+
+
 class Conversations(Generic[T]):
     """The conversations that may get another request, each with whatever the caller keeps about it.
 
@@ -191,13 +198,17 @@ class Conversations(Generic[T]):
         a stored conversation's. Return the value that had to be forgotten to make room, if any.
         """
         keys = [*(keys_after(position, reply) if reply else ()), *(f"stored {name}" for name in names if name)]
+        return self.expect_keys(owner, position, keys, value, failed=failed)
+
+    def expect_keys(self, owner: str, position: Position, keys: list[str], value: T, *, failed: bool) -> T | None:
+        """As `expect`, for a caller that has kept the reply's `keys_after` and not the reply."""
         same_request, after_same_reply = _resent_keys(position)
         if failed:
             # A client may shorten the request, or add the error to it, before it tries again.
-            keys.append(after_same_reply)
+            keys = [*keys, after_same_reply]
         elif not position.is_first:
             # Two first requests in the same words are two conversations.
-            keys.append(same_request)
+            keys = [*keys, same_request]
         ticket = self._next_ticket()
         forgotten = self._waiting.put(ticket, (position, value))
         for key in keys:
@@ -222,3 +233,11 @@ class Conversations(Generic[T]):
             if (entry := self._waiting.get(ticket)) and accepts(entry[1]) and self._waiting.pop(ticket):
                 return entry[1], True
         return None
+
+    def dump(self) -> ConversationsState[T]:
+        return ConversationsState(self._waiting.dump(), self._tickets.dump())
+
+    def load(self, state: ConversationsState[T]) -> None:
+        self._waiting.load(state.waiting)
+        self._tickets.load(state.tickets)
+        self._next_ticket = count(max((ticket for ticket, _ in state.waiting), default=0) + 1).__next__

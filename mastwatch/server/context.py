@@ -18,9 +18,11 @@ from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.opinions.messages import Request
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
+from mastwatch.ingest.senders import Senders
 from mastwatch.metrics.registry import Metrics
 from mastwatch.metrics.scoped import ScopedMetrics
 from mastwatch.metrics.usage import UsageMetrics
+from mastwatch.privacy.redact import Redactor
 from mastwatch.server.access.caller import ANONYMOUS, Caller
 from mastwatch.server.access.identity import TokenRegistry
 from mastwatch.server.health import Health
@@ -40,6 +42,7 @@ class Context:
     tokens: TokenRegistry
     detection: DetectionConfig
     """Replaced on a reload, unlike `settings.detection`."""
+    senders: Senders
     listeners: list[Listener] = field(default_factory=list)
     """Told of the runs that changed and the new findings, after each commit. They must not block."""
     request_opinions: Callable[[Sequence[Request]], None] = lambda _: None
@@ -53,9 +56,8 @@ class Context:
         metrics = Metrics(settings.limits.label_values)
         usage = UsageMetrics(metrics, settings.limits.label_values)
         notifier, health = Notifier(settings, store, metrics), Health(metrics, settings.self_check_seconds)
-        return cls(
-            settings, store, metrics, usage, notifier, health, TokenRegistry(settings, store), settings.detection
-        )
+        tokens, senders = TokenRegistry(settings, store), Senders(Redactor(settings.privacy.redact))
+        return cls(settings, store, metrics, usage, notifier, health, tokens, settings.detection, senders)
 
     def for_caller(self, caller: Caller, scope: ServiceScope) -> Context:
         """Return the context for one request. Its store holds only the scope's services."""

@@ -1,6 +1,7 @@
 import os
 import ssl
 
+import httpx
 import pytest
 import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -10,6 +11,7 @@ from mastwatch.cli import build_app
 from mastwatch.cli._doctor import code, service
 from mastwatch.hooks import _attach
 from mastwatch.ingest.otlp import BLIND_SPOTS
+from tests.support import otlp
 from tests.support.programs import eventually, free_port
 from tests.support.service import serve
 from tests.support.sink import running_sink
@@ -88,6 +90,23 @@ def test_it_follows_a_service_from_useless_spans_to_half_blind_ones(tmp_path):
     assert (status, "Runs stored: 1" in output, "none is about agents" in output) == (0, True, False)
     for setting in ("CAPTURE_MESSAGE_CONTENT=SPAN_ONLY", "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_TRACES_SAMPLER"):
         assert setting in output
+
+
+def test_a_service_whose_records_nothing_understands_is_named_until_one_is_understood(tmp_path):
+    def send(running, request):
+        path = "/v1/logs" if request.DESCRIPTOR.name.startswith("ExportLogs") else "/v1/traces"
+        headers = {"content-type": "application/x-protobuf"}
+        httpx.post(running.url + path, content=request.SerializeToString(), headers=headers).raise_for_status()
+        return httpx.get(f"{running.url}/api/v1/status").json()["not_understood"]
+
+    with serve(tmp_path) as running:
+        assert send(running, otlp.traces(otlp.tool_span(), otlp.span({"http.route": "/"}), service="shop")) == []
+        send(running, otlp.logs(otlp.log("robot.tool_used"), service="robot"))
+        unknown = otlp.span({"gen_ai.operation.name": "ponder"})
+        listed = send(running, otlp.traces(unknown, service="robot", scope="robot.tracing"))
+        assert listed == [{"service": "robot", "records": 2, "scopes": ["robot.tracing"]}]
+        assert "robot (2 from robot.tracing)" in doctor(running.url)[1]
+        assert send(running, otlp.traces(otlp.tool_span(), service="robot")) == []
 
 
 def test_every_blind_spot_is_explained():

@@ -40,6 +40,7 @@ NEVER_ENDS = (
     "anthropic-openllmetry.healthy",
     "openai-openllmetry-0.40.healthy",
     "langgraph-openinference.killed",
+    *(name for name in MANIFEST if name.startswith(("claude-code-logs", "codex", "gemini-cli", "litellm"))),
 )
 
 

@@ -38,6 +38,13 @@ BLIND_SPOTS = {
     ),
     "runs_evicted": ("Live runs that were forgotten for lack of room", "Raise the service's limits.live_runs."),
 }
+_SENDERS_SHOWN = 5
+
+
+class Sender(msgspec.Struct):
+    service: str
+    records: int
+    scopes: list[str]
 
 
 class Status(msgspec.Struct):
@@ -46,6 +53,7 @@ class Status(msgspec.Struct):
     spans: dict[str, int]
     blind_spots: dict[str, int]
     targets: list[str]
+    not_understood: list[Sender] = []
     unmatched: list[str] = []
 
 
@@ -67,7 +75,14 @@ def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], S
         return [*checks, Check("warning", f"What arrives cannot be checked. {error.what}", error.fix)], None
     except msgspec.ValidationError:
         return [*checks, Check("warning", "Its status is not mastwatch's.", "Check MASTWATCH_ENDPOINT.")], None
-    return [*checks, *_arrivals(status), *_blind_spots(status), *_unmatched(status), _paging(status)], status
+    return [
+        *checks,
+        *_arrivals(status),
+        *_not_understood(status),
+        *_blind_spots(status),
+        *_unmatched(status),
+        _paging(status),
+    ], status
 
 
 def _arrivals(status: Status) -> Iterator[Check]:
@@ -88,6 +103,23 @@ def _arrivals(status: Status) -> Iterator[Check]:
         )
     if rejected:
         yield Check("warning", f"Spans rejected as malformed: {rejected:,}.", "The exporter's log has the reason.")
+
+
+def _not_understood(status: Status) -> Iterator[Check]:
+    senders = status.not_understood
+    if not senders:
+        return
+    shown = [
+        f"{sender.service} ({sender.records:,}{' from ' * bool(sender.scopes)}{', '.join(sender.scopes)})"
+        for sender in senders[:_SENDERS_SHOWN]
+    ]
+    if len(senders) > _SENDERS_SHOWN:
+        shown.append(f"and {len(senders) - _SENDERS_SHOWN} more")
+    yield Check(
+        "warning",
+        f"Records arrive in which no agent's step is understood, from these services: {'; '.join(shown)}.",
+        "If one is an agent, add its framework's hook or start it with `mastwatch run`. Otherwise nothing is wrong.",
+    )
 
 
 def _blind_spots(status: Status) -> Iterator[Check]:

@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from mastwatch.events import Event, stable_id
+from mastwatch.ingest.assembly.channels import Channels, ChannelsState
 from mastwatch.ingest.assembly.claims import Claims, ClaimsState
 from mastwatch.ingest.assembly.holding import Holding, HoldingState, order
 from mastwatch.ingest.assembly.joining import Joiner, JoiningState
@@ -36,6 +37,7 @@ class _State(msgspec.Struct):
     logs: LogsState
     claims: ClaimsState
     joining: JoiningState
+    channels: ChannelsState = msgspec.field(default_factory=ChannelsState)
 
 
 class _Checkpoint(msgspec.Struct):
@@ -55,7 +57,8 @@ class Assembler:
         self._out = Output()
         self._logs = Logs()
         self._claims = Claims()
-        self._holding = Holding(hold_seconds, self._logs, self._wake)
+        self._channels = Channels()
+        self._holding = Holding(hold_seconds, self._logs, self._channels, self._wake)
         self._joiner = Joiner(max_runs, forget_seconds)
 
     def add(self, observations: Iterable[Observation], now: float) -> None:
@@ -78,8 +81,11 @@ class Assembler:
             elif kind in ("hook_claim", "runtime_claim"):
                 self._claims.add(observed, now)
             else:
-                self._holding.add(observed, now)
-                routes[observed.route] = None
+                if observed.channel:
+                    self._channels.add(observed, now)
+                if kind != "tool_detail":
+                    self._holding.add(observed, now)
+                    routes[observed.route] = None
         if routes:
             heapq.heappush(self._timers, (now + self._hold, "routes", list(routes), 0.0))
         if whole_logs:
@@ -109,8 +115,9 @@ class Assembler:
 
     def dump(self, deleted_runs: Set[str] = frozenset()) -> bytes:
         """Leave out the runs with these ids, whose open calls and names must not be stored again."""
-        parts = self._holding.dump(), self._logs.dump(), self._claims.dump(), self._joiner.dump(deleted_runs)
-        state = _State(self._timers, self._out.events, self._clock, *parts)
+        deleted = self._joiner.keys_of(deleted_runs) if deleted_runs else set()
+        parts = self._holding.dump(), self._logs.dump(), self._claims.dump(), self._joiner.dump(deleted)
+        state = _State(self._timers, self._out.events, self._clock, *parts, self._channels.dump(deleted))
         return msgspec.msgpack.encode({"version": _VERSION, "state": state})
 
     def load(self, data: bytes) -> None:
@@ -124,6 +131,7 @@ class Assembler:
         self._logs.load(state.logs)
         self._claims.load(state.claims)
         self._joiner.load(state.joining)
+        self._channels.load(state.channels)
 
     def _wake(self, due: float, route: str) -> None:
         heapq.heappush(self._timers, (due, "routes", [route], 0.0))
@@ -156,6 +164,7 @@ class Assembler:
         self._joiner.expire(now)
         self._claims.expire(now)
         self._logs.expire(now)
+        self._channels.expire(now)
         self._holding.expire(now)
 
     def _assemble(self, routes: Iterable[str], now: float, *, everything: bool = False) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from mastwatch.bounded import Table
 from mastwatch.ingest.assembly import twins
+from mastwatch.ingest.assembly.channels import Channels
 from mastwatch.ingest.assembly.logs import Logs
 from mastwatch.ingest.observation import Observation
 
@@ -35,9 +36,10 @@ def order(observed: Observation) -> tuple[float, bool]:
 
 
 class Holding:
-    def __init__(self, hold_seconds: float, logs: Logs, wake: Callable[[float, str], None]) -> None:
+    def __init__(self, hold_seconds: float, logs: Logs, channels: Channels, wake: Callable[[float, str], None]) -> None:
         self._hold = hold_seconds
         self._logs = logs
+        self._channels = channels
         self._wake = wake
         self._lanes: dict[str, list[Held]] = {}
         self._content_apart: Table[str, bool] = Table(_MAX_SERVICES, _REMEMBER_SERVICE_SECONDS)
@@ -70,6 +72,8 @@ class Holding:
         for observed in ready:
             if observed.kind == "model" and not observed.session:
                 self._logs.release(observed, now)
+            elif observed.call_key:
+                self._channels.complete(observed)
         del lane[:count]
         self.size -= count
         if not lane:
@@ -81,7 +85,7 @@ class Holding:
         lane.sort(key=lambda held: order(held[1]))
         if models := [observed for _, observed in lane if observed.kind == "model" and not observed.session]:
             self._share_between_twins(models, now)
-            _put_tools_after_their_model_call(lane)
+        _put_tools_after_their_model_call(lane)
 
     def _ready(self, route: str, lane: list[Held], complete: set[str], now: float) -> int:
         due = overdue = 0
@@ -93,10 +97,12 @@ class Holding:
                 overdue = position
         for position in range(overdue, due):
             arrived, observed = lane[position]
-            if observed.kind != "model" or observed.has_content or observed.span in complete:
+            if observed.channel and self._channels.is_ahead(observed):
+                expected = True
+            elif observed.kind == "model" and not observed.has_content and observed.span not in complete:
+                expected = observed.awaits_log or observed.events[0].service in self._content_apart
+            else:
                 continue
-            head = observed.events[0]
-            expected = observed.awaits_log or self._content_apart.get(head.service)
             deadline = arrived + (EXPECTED_CONTENT_SECONDS if expected else CONTENT_SECONDS)
             if deadline > now:
                 self._wake(deadline, route)

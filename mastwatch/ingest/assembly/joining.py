@@ -9,9 +9,10 @@ import msgspec
 from mastwatch.bounded import Table
 from mastwatch.events import run_id, stable_id
 from mastwatch.ingest.assembly import twins
-from mastwatch.ingest.assembly.run import Output, Run
+from mastwatch.ingest.assembly.run import Output, Run, instructions_digest
 from mastwatch.ingest.assembly.twins import Report
-from mastwatch.ingest.observation import Observation
+from mastwatch.ingest.observation import Continuation, Observation
+from mastwatch.providers.conversations import Conversations, ConversationsState
 from mastwatch.values import digest
 
 _MAX_LINKS = 100_000
@@ -20,6 +21,7 @@ _LINK_SECONDS = 600.0
 _REPLY_SECONDS = 60.0
 _MAX_SIBLINGS = 1000
 _MAX_KEYS = 8
+_MAX_AGENT_NAMES = 10_000
 _UNIQUE_ID_CHARS = 24
 """A shorter call id may be `call_0` or `search_1` in every conversation."""
 _CONVERSATION_PAUSE = 600.0
@@ -31,6 +33,8 @@ class JoiningState(msgspec.Struct, array_like=True):
     links: list[tuple[str, tuple[float, str]]]
     offers: list[tuple[str, tuple[float, str]]]
     replies: list[tuple[str, tuple[float, tuple[str, Report]]]]
+    conversations: ConversationsState[str] = msgspec.field(default_factory=ConversationsState)
+    agent_names: list[tuple[str, tuple[float, str]]] = []
 
 
 class Joiner:
@@ -41,15 +45,25 @@ class Joiner:
         self._links: Table[str, str] = Table(max(_MAX_LINKS, max_runs), _LINK_SECONDS)
         self._offers: Table[str, str] = Table(4 * max_runs, forget_seconds)
         self._replies: Table[str, tuple[str, Report]] = Table(_MAX_LINKS, _REPLY_SECONDS)
+        self._conversations: Conversations[str] = Conversations(max_runs)
+        """The keys of the runs that a gateway reports, by what their next request will hold."""
+        self._agent_names: Table[str, str] = Table(_MAX_AGENT_NAMES)
+        """By service and instructions: the agent that earlier runs turned out to be, or "" if they differed."""
 
     def add_call(self, observed: Observation, now: float, out: Output, *, muted: bool) -> Run | None:
         """Add a tool or model call to its run, which is returned unless the call was a duplicate."""
         report = twins.model_report(observed) if observed.kind == "model" else None
         marks = twins.marks(observed) if report and not observed.session else ()
         twin = self._twin(report, marks) if report else None
-        run = self._own_run(observed, now, out) or (twin and twin[0]) or self._continued(observed)
+        if observed.continuation:
+            if self._links.get(observed.span):
+                return None
+            run = (twin and twin[0]) or self._conversation_of(observed, observed.continuation)
+        else:
+            run = self._own_run(observed, now, out) or (twin and twin[0]) or self._continued(observed)
         if run is None:
-            run = self._begin(observed.session or observed.trace, observed)
+            # A client may send many conversations through a gateway in one trace.
+            run = self._begin(observed.span if observed.continuation else observed.session or observed.trace, observed)
             if _is_stray(observed):
                 out.blind_spots["run_split"] += 1
             run.is_new(observed.span)
@@ -59,9 +73,14 @@ class Joiner:
             earlier, run = run, self._begin(run.key, observed)
             run.execution, run.began_after = stable_id(run.key, observed.span), earlier.ended or 0.0
             run.seen = earlier.seen
-        if run.key != observed.trace and not observed.session and self.runs.get(observed.trace) is None:
+        if observed.continuation:
+            # This marks the request as read, since it would not find its conversation again if it were sent twice.
+            self._links.put(observed.span, run.key, now)
+        elif run.key != observed.trace and not observed.session and self.runs.get(observed.trace) is None:
             self._links.put(observed.trace, run.key, now)
         self._keep(run, now, out)
+        if observed.channel and not run.is_first_report(observed):
+            return None
         run.muted |= muted
         run.learn_whose(observed.events[0])
         if report is None:
@@ -72,7 +91,11 @@ class Joiner:
             if twin is None:
                 for mark in marks:
                     self._replies.put(mark, (run.key, report), now)
-            if not observed.session:
+            if step := observed.continuation:
+                self._conversations.expect_keys(
+                    step.owner, step.position, step.keys, run.key, failed=not observed.reply
+                )
+            elif not observed.session:
                 self._offer(run, observed, now, is_twin=twin is not None)
             run.add_model(observed, report, out, twin[1] if twin else None)
         return run
@@ -84,14 +107,31 @@ class Joiner:
         if observed.events:
             run.learn_whose(observed.events[0])
         if observed.parent:
-            if observed.events and not (run.enclosing and (run.enclosing.time or 0) > observed.end):
+            ends_agent = observed.events and observed.events[0].kind == "run_end"
+            if ends_agent and not (run.enclosing and (run.enclosing.time or 0) > observed.end):
                 run.enclosing = msgspec.structs.replace(observed.events[0], time=observed.end)
             return
         for each in [run, *filter(None, map(self.runs.get, run.siblings))]:
             # A hand-written loop may open a span for each turn, and then goes on in the next trace.
             if each.ended is None and (observed.final or not each.expects_more):
+                self._learn_name(each, observed)
                 each.end(observed, out)
                 self._withdraw(each)
+
+    def _learn_name(self, run: Run, root: Observation) -> None:
+        """Remember an agent that is named only when its run is over, so that its next runs have the name at once."""
+        name = root.events[0].agent if root.events else ""
+        if name and not run.first_agent and len(run.instructed) == 1:
+            key = digest(run.service, next(iter(run.instructed.values())).hex())
+            self._agent_names.put(key, name if self._agent_names.get(key) in (None, name) else "")
+
+    def _conversation_of(self, observed: Observation, step: Continuation) -> Run | None:
+        key, is_retry = self._conversations.take(step.owner, step.position) or ("", False)
+        if is_retry:
+            # The results in its input were counted with the first attempt.
+            results = observed.results()
+            observed.events = [event for event in observed.events if event not in results]
+        return self.runs.get(key)
 
     def _keep(self, run: Run, now: float, out: Output) -> None:
         _, evicted = self.runs.put(run.key, run, now) or ("", None)
@@ -103,7 +143,7 @@ class Joiner:
         head = observed.events[0]
         # A session or a conversation recurs, and may do so after its last run is forgotten.
         execution = key if key == observed.trace else stable_id(key, observed.span)
-        return Run(
+        run = Run(
             key,
             head.service,
             head.run or observed.trace,
@@ -112,6 +152,9 @@ class Joiner:
             first_agent=head.agent,
             trace=observed.trace,
         )
+        if self._agent_names and head.kind == "instructions" and not head.agent:
+            run.naming.acting = self._agent_names.get(digest(head.service, instructions_digest(head).hex())) or ""
+        return run
 
     def _by_trace(self, observed: Observation) -> Run | None:
         run = self.runs.get(observed.session or observed.trace)
@@ -150,7 +193,7 @@ class Joiner:
         if not self._offers:
             return None
         head = observed.events[0]
-        answered = [event.call_id for event in observed.events if event.kind == "tool" and event.call_id][:_MAX_KEYS]
+        answered = [event.call_id for event in observed.results() if event.call_id][:_MAX_KEYS]
         keys = [digest(head.service, observed.opening, call_id) for call_id in answered]
         keys += [digest(head.service, "", call_id) for call_id in answered if len(call_id) >= _UNIQUE_ID_CHARS]
         if not observed.parent and observed.earlier_reply:
@@ -200,21 +243,21 @@ class Joiner:
         for table in (self.runs, self._links, self._offers, self._replies):
             table.expire(now)
 
-    def dump(self, deleted_runs: Set[str]) -> JoiningState:
-        runs = self.runs.dump()
-        if deleted_runs:
-            runs = [
-                (key, (at, run))
-                for key, (at, run) in runs
-                if run_id(run.service, run.name, run.execution) not in deleted_runs
-            ]
-        return JoiningState(runs, self._links.dump(), self._offers.dump(), self._replies.dump())
+    def keys_of(self, run_ids: Set[str]) -> set[str]:
+        return {key for key, run in self.runs.items() if run_id(run.service, run.name, run.execution) in run_ids}
+
+    def dump(self, without_keys: Set[str]) -> JoiningState:
+        runs = [entry for entry in self.runs.dump() if entry[0] not in without_keys]
+        tables = self._links.dump(), self._offers.dump(), self._replies.dump()
+        return JoiningState(runs, *tables, self._conversations.dump(), self._agent_names.dump())
 
     def load(self, state: JoiningState) -> None:
         self.runs.load(state.runs)
         self._links.load(state.links)
         self._offers.load(state.offers)
         self._replies.load(state.replies)
+        self._conversations.load(state.conversations)
+        self._agent_names.load(state.agent_names)
 
 
 def _conversation_key(observed: Observation) -> str:
@@ -223,6 +266,6 @@ def _conversation_key(observed: Observation) -> str:
 
 def _is_stray(observed: Observation) -> bool:
     """Say whether a run's first call is probably the middle of another: it answers calls, or has nothing to join by."""
-    if observed.kind == "model" and any(event.kind == "tool" for event in observed.events):
+    if observed.kind == "model" and observed.results():
         return True
     return not (observed.parent or observed.session or observed.has_content or observed.events[0].run)

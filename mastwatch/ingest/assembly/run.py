@@ -90,6 +90,16 @@ class Run(msgspec.Struct, array_like=True):
     """A digest of each agent's latest instructions."""
     model_failed: bool = False
     """The latest model call failed, so the next input repeats its input."""
+    reported: dict[str, int] = {}
+    """How many model calls and tool calls have come in each channel. See `is_first_report`."""
+
+    def is_first_report(self, observed: Observation) -> bool:
+        """Count a step of a sender with two channels. Its reports share no id, but the nth in each is the same step."""
+        kind = observed.events[0].kind
+        most = max(self.reported.get(f"{kind} {channel}", 0) for channel in ("logs", "spans"))
+        key = f"{kind} {observed.channel}"
+        self.reported[key] = self.reported.get(key, 0) + 1
+        return self.reported[key] > most
 
     def learn_whose(self, head: Event) -> None:
         """Take over the conversation, user and tags that an observation's first event carries. The first stand."""
@@ -183,7 +193,9 @@ class Run(msgspec.Struct, array_like=True):
                 if not late:
                     self._open(event, out)
             elif event.kind == "tool":
-                continue
+                # Before the call it is a result in the input. After it, it is a tool that the provider ran.
+                if replied:
+                    self._emit_call(event, out)
             elif replied or observed.session:
                 self._emit(event, out)
             elif not late:
@@ -225,7 +237,7 @@ class Run(msgspec.Struct, array_like=True):
         return current
 
     def _instructions_changed(self, agent: str, told: Event) -> bool:
-        digest = _digest(f"{told.text} {told.args}")
+        digest = instructions_digest(told)
         # Only their instructions tell nameless agents apart.
         key = agent or digest.hex()
         changed = self.instructed.get(key) != digest
@@ -256,6 +268,8 @@ class Run(msgspec.Struct, array_like=True):
 
     def _take_results(self, observed: Observation, agent: str, out: Output) -> None:
         for number, result in _numbered(observed):
+            if result.kind == "model":
+                break
             if result.kind != "tool":
                 continue
             written = result.args is not None and result.call_id is None
@@ -339,6 +353,10 @@ class Run(msgspec.Struct, array_like=True):
 def _numbered(observed: Observation) -> enumerate[Event]:
     """An event keeps its id whether or not its span was stored with the instructions that it repeats."""
     return enumerate(observed.events, -1 if observed.events[0].kind == "instructions" else 0)
+
+
+def instructions_digest(event: Event) -> bytes:
+    return _digest(f"{event.text} {event.args}")
 
 
 def _digest(key: str) -> bytes:

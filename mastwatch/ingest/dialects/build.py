@@ -40,6 +40,9 @@ class Exchange(msgspec.Struct, kw_only=True, gc=False):
     """One model call. Messages are in any spelling that `read_message` knows, and `None` was not captured."""
 
     model: str = ""
+    response_model: str = ""
+    """The model that answered, where the sender names it apart from the one that was asked for."""
+    dollars: float | None = None
     usage: Usage = msgspec.field(default_factory=Usage)
     stop_reason: str = ""
     response_id: str = ""
@@ -115,7 +118,11 @@ def scope(span: Span, who: Identity, *, is_agent: bool) -> Observation:
     if name or not span.parent:
         failure = error_text(span) if span.failed else None
         events.append(Event(kind="run_end", agent=name, error=span.failed, result=failure))
-        events[0].conversation, events[0].user, events[0].tags = who.conversation, who.user, who.tags
+    elif who.conversation or who.user or who.tags:
+        # This says only whose run it is, which some senders write on the spans around their calls alone.
+        events.append(Event(kind="run_start"))
+    for event in events:
+        event.conversation, event.user, event.tags = who.conversation, who.user, who.tags
     observed = observation(span, "scope", events)
     observed.final = not span.parent and (is_agent or span.failed)
     return observed
@@ -125,6 +132,8 @@ def model(span: Span, who: Identity, exchange: Exchange) -> Observation:
     call = exchange.usage.event(
         duration=span.end - span.start or None,
         model=exchange.model or None,
+        response_model=exchange.response_model if exchange.response_model not in ("", exchange.model) else None,
+        dollars=exchange.dollars,
         stop_reason=exchange.stop_reason or None,
         error=span.failed,
         result=error_text(span) if span.failed else None,
@@ -213,23 +222,39 @@ def add_reply(observed: Observation, replies: list[Message]) -> int | None:
     """Add a reply's text and the calls that it asks for. Return its size, if its content was captured."""
     texts: list[str] = []
     calls: list[Event] = []
+    served: list[Event] = []
     size, hidden = 0, False
     for reply in replies:
         if reply.text is not None:
             texts.append(reply.text)
         calls += reply.calls
+        served += reply.served
         hidden |= reply.hidden
-    if hidden and not texts and not calls:
+    if hidden and not (texts or calls or served):
         return None
     del calls[_MAX_CALLS:]
     text = "\n".join(filter(None, texts))
     observed.reply = reply_key(text, calls)
-    if text or not calls:
+    if served:
+        observed.events += _finished_calls(served[: 2 * _MAX_CALLS])
+    if text or not (calls or served):
         observed.events.append(Event(kind="message", text=text))
     observed.events += calls
     for call in calls:
         size += len(call.tool or "") + len(call.args or "")
     return min(len(text) + size, MAX_COUNT)
+
+
+def _finished_calls(served: list[Event]) -> list[Event]:
+    """Pair the calls that the provider ran itself with their results, by id or else in order."""
+    calls = [event for event in served if event.kind == "call_start"]
+    results = [event for event in served if event.kind == "tool"]
+    for call in calls:
+        call.kind = "tool"
+        if (at := next((at for at, result in enumerate(results) if result.call_id == call.call_id), None)) is not None:
+            result = results.pop(at)
+            call.result, call.error = result.result, result.error
+    return calls
 
 
 def size_of(value: object) -> int:

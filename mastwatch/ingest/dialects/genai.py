@@ -16,8 +16,8 @@ OPERATION = "gen_ai.operation.name"
 MARKERS = (OPERATION, "gen_ai.request.model")
 
 _CONVERSATION = "gen_ai.conversation.id"
-_SESSION = ("session.id", "langfuse.session.id", "ai.telemetry.metadata.sessionId")
-_USER = ("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId")
+_SESSION = ("session.id", "langfuse.session.id", "ai.telemetry.metadata.sessionId", "ai.settings.context.sessionId")
+_USER = ("user.id", "enduser.id", "langfuse.user.id", "ai.telemetry.metadata.userId", "ai.settings.context.userId")
 _TAGS = (conventions.TAGS, "tag.tags", "langfuse.trace.tags", "logfire.tags", "ai.telemetry.metadata.tags")
 _RARER_IDENTITY = frozenset(_SESSION + _USER + _TAGS)
 
@@ -88,6 +88,7 @@ def exchange(span: Span) -> Exchange:
     reason = first(attributes, "gen_ai.response.finish_reasons", "anthropic.message.stop_reason")
     found = Exchange(
         model=label(first(attributes, "gen_ai.request.model", "gen_ai.response.model")),
+        response_model=label(attributes.get("gen_ai.response.model")),
         usage=usage.from_attributes(attributes),
         stop_reason=build.finish_reason(parsed(reason)),
         response_id=label(attributes.get("gen_ai.response.id")),

@@ -25,6 +25,7 @@ def observe(span: Span) -> Observation | None:
         return build.scope(span, who, is_agent=True)
 
     found = genai.exchange(span)
+    found.response_model = found.response_model or label(attributes.get("ai.response.model"))
     prompt = attributes.get("ai.prompt.messages")
     if isinstance(messages := parsed(prompt), list):
         found.inputs, found.input_size = messages, build.size_of(prompt)

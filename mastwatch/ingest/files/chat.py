@@ -84,15 +84,16 @@ class Chat:
             self.set_usage(model)
         if message.text and self._text:
             self._text.text = "\n".join(filter(None, (self._text.text, message.text)))
-        elif message.text or not (message.calls or message.results or message.hidden or response or continues):
+        elif message.text or not (message.calls or message.served or message.hidden or response or continues):
             self.add(text := Event(kind="message", agent=self._agent, text=message.text or ""))
             self._text = text
-        for call in message.calls:
-            call.kind, call.agent, call.time = "tool", self._agent, self.time
-        self._unanswered += message.calls
         # A tool that the provider runs has its result in the same reply as its call.
-        for result in message.results:
-            self.answer(result)
+        for event in (*message.served, *message.calls, *message.results):
+            if event.kind == "call_start":
+                event.kind, event.agent, event.time = "tool", self._agent, self.time
+                self._unanswered.append(event)
+            else:
+                self.answer(event)
 
     def set_usage(self, model: Event) -> None:
         """Replace the latest reply's `model` event with one that has its final token counts."""

@@ -19,7 +19,6 @@ from mastwatch.values import dig, digest, label
 
 NAME = "Codex"
 
-_BUILT_IN_TOOLS = {"local_shell_call": "shell", "web_search_call": "web_search"}
 _FIRST_LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 """Other programs also log a `type` and a `payload`, so a file must begin with one of these types."""
 _INJECTED = re.compile(r"\s*(<\w+>|# AGENTS\.md)")
@@ -125,14 +124,11 @@ class _Session:
             self._reply_is_open = True
 
     def _read_item(self, item: Record) -> None:
-        if tool := _BUILT_IN_TOOLS.get(label(item.get("type"))):
-            item = {"type": "function_call", "name": tool, "arguments": item.get("action"), "id": item.get("call_id")}
+        # Codex leaves out the ids of items, by which a call that the provider ran is recognised.
+        item = {"id": None} | item
         if not is_message(item) or (message := read_message(item)).role == "reasoning":
             return
         if message.role == "assistant":
-            if tool == "web_search":
-                # The provider runs the search, and keeps the result to itself.
-                message.results = [Event(kind="tool", tool=tool)]
             self._read_reply(message)
             return
         self._reply_is_open = False

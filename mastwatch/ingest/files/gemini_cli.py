@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from mastwatch.events import Event, canonical_args
-from mastwatch.ingest.command_output import read_gemini_result
+from mastwatch.ingest.command_output import gemini_result
 from mastwatch.ingest.files.chat import Chat
 from mastwatch.ingest.files.reading import Reading, Record, Unfinished, UnknownRecordError
 from mastwatch.ingest.files.times import time_of
 from mastwatch.providers import usage
-from mastwatch.providers.messages import Message, read_message, result_text
-from mastwatch.values import dig, first, label, objects
+from mastwatch.providers.messages import Message, read_message
+from mastwatch.values import first, label, objects
 
 NAME = "Gemini CLI"
 
@@ -99,10 +99,6 @@ def _read_reply(raw: Record, text: str | None, chat: Chat) -> None:
     chat.reply(Message("assistant", text=text, calls=calls, hidden=bool(raw.get("thoughts"))), model)
     for call, record in zip(calls, records, strict=True):
         chat.time = record["timestamp"] or chat.time
-        returned = record.get("result")
-        response = dig(returned, 0, "functionResponse", "response")
-        text = result_text(first(response, "error", "output") or response if isinstance(response, dict) else returned)
-        result = Event(kind="tool", tool=call.tool, call_id=call.call_id, result=text)
-        result.error = record.get("status") in ("error", "cancelled")
-        read_gemini_result(result)
+        result = gemini_result(record.get("result"), record.get("status"))
+        result.tool, result.call_id = call.tool, call.call_id
         chat.answer(result)

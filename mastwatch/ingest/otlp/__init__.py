@@ -9,10 +9,10 @@ from typing import Literal
 
 from mastwatch import conventions
 from mastwatch.ingest import dialects
-from mastwatch.ingest.dialects import genai_logs, hook
+from mastwatch.ingest.dialects import hook
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.otlp import from_json, from_protobuf
-from mastwatch.ingest.records import BadRecord, DecodeError, Log, Span
+from mastwatch.ingest.records import BadRecord, DecodeError, Log, Source, Span
 from mastwatch.values import MAX_TIME, count
 
 __all__ = ["BLIND_SPOTS", "DecodeError", "Decoded", "Encoding", "Signal", "decode", "guess_signal"]
@@ -40,19 +40,25 @@ class Decoded:
     rejection: str = ""
     """Why the first rejected record was."""
     blind_spots: Counter[str] = field(default_factory=Counter)
+    stepless: Counter[Source] = field(default_factory=Counter)
+    """By sender, the records that report no step of an agent: those ignored, and the spans around other spans."""
+
+    def ignore(self, source: Source) -> None:
+        self.ignored += 1
+        self.stepless[source] += 1
 
 
 def decode(body: bytes, signal: Signal, encoding: Encoding) -> Decoded:
     """Return what the request says about runs, or raise DecodeError if it is not a request."""
     reader = from_json if encoding == "json" else from_protobuf
     records = (
-        reader.read_logs(body, genai_logs.PREFIX) if signal == "logs" else reader.read_spans(body, dialects.MARKERS)
+        reader.read_logs(body, dialects.LOG_PREFIXES) if signal == "logs" else reader.read_spans(body, dialects.MARKERS)
     )
     decoded = Decoded()
     claims: dict[tuple[str, str], Observation] = {}
     for record in records:
-        if record is None:
-            decoded.ignored += 1
+        if isinstance(record, Source):
+            decoded.ignore(record)
             continue
         try:
             if isinstance(record, Span):
@@ -81,7 +87,7 @@ def _add_span(span: Span, decoded: Decoded, claims: dict[tuple[str, str], Observ
     if span.end > MAX_TIME:
         span.end = MAX_TIME
     if not span.attributes:
-        decoded.ignored += 1
+        decoded.ignore(span.source)
         if valid:
             decoded.observations.append(dialects.application_root(span))
         return
@@ -95,7 +101,7 @@ def _add_span(span: Span, decoded: Decoded, claims: dict[tuple[str, str], Observ
 
     observation = dialects.observe(span)
     if observation is None:
-        decoded.ignored += 1
+        decoded.ignore(span.source)
         return
     decoded.accepted += 1
     if observation.kind == "runtime_claim":
@@ -107,7 +113,9 @@ def _add_span(span: Span, decoded: Decoded, claims: dict[tuple[str, str], Observ
             claims[claim.kind, claim.trace] = claim
         if dropped := count(span.attributes.get(conventions.DROPPED)):
             decoded.blind_spots["hook_dropped"] += dropped
-    elif observation.kind != "scope":
+    elif observation.kind == "scope":
+        decoded.stepless[span.source] += 1
+    else:
         if span.truncated:
             decoded.blind_spots["attributes_dropped"] += 1
         if span.trace_state and _SAMPLING_THRESHOLD.search(span.trace_state[:512]):
@@ -118,8 +126,8 @@ def _add_log(log: Log, decoded: Decoded) -> None:
     if len(log.trace) != _TRACE_ID_CHARS or len(log.span) != _SPAN_ID_CHARS or log.trace == _NO_TRACE:
         log.trace = log.span = ""
     log.time = min(log.time, MAX_TIME)
-    if observation := genai_logs.observe(log):
+    if observation := dialects.observe_log(log):
         decoded.accepted += 1
         decoded.observations.append(observation)
     else:
-        decoded.ignored += 1
+        decoded.ignore(log.source)

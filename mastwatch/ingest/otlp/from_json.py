@@ -10,8 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
-from mastwatch.ingest.records import Attributes, BadRecord, DecodeError, Log, Record, Source, Span
-from mastwatch.values import label
+from mastwatch.ingest.records import Attributes, BadRecord, DecodeError, Log, Record, Source, Span, event_name
 
 _Shape = TypeVar("_Shape")
 _Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=2.0**64)]
@@ -163,10 +162,10 @@ def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
                     yield _rejection(error)
 
 
-def _span(raw: _Span, source: Source, markers: frozenset[str]) -> Span | None:
+def _span(raw: _Span, source: Source, markers: frozenset[str]) -> Span | Source:
     marked = any(pair.key in markers for pair in raw.attributes or ())
     if raw.parent_span_id and not marked:
-        return None
+        return source
     end = (raw.end_time_unix_nano or 0) / 1e9
     if not marked:
         return Span(source, _hex(raw.trace_id), _hex(raw.span_id), "", end, end, {})
@@ -187,22 +186,22 @@ def _span(raw: _Span, source: Source, markers: frozenset[str]) -> Span | None:
     )
 
 
-def read_logs(body: bytes, prefix: str) -> Iterator[Record]:
-    """Yield the log records whose event name starts with `prefix`."""
+def read_logs(body: bytes, prefixes: tuple[str, ...]) -> Iterator[Record]:
+    """Yield the log records whose event name starts with one of the prefixes."""
     for group in _parse(body).resource_logs or ():
         for scope in group.scope_logs or ():
             source = _source(group, scope)
             for item in scope.log_records or ():
                 try:
-                    yield _log(_record(item, _Log), source, prefix)
+                    yield _log(_record(item, _Log), source, prefixes)
                 except (ValueError, RecursionError) as error:
                     yield _rejection(error)
 
 
-def _log(raw: _Log, source: Source, prefix: str) -> Log | None:
+def _log(raw: _Log, source: Source, prefixes: tuple[str, ...]) -> Log | Source:
     attributes = _attributes(raw.attributes)
-    name = raw.event_name or label(attributes.get("event.name"))
-    if not name.startswith(prefix):
-        return None
+    name = event_name(prefixes, raw.event_name, attributes.get("event.name"), (raw.body or {}).get("stringValue"))
+    if not name:
+        return source
     time = (raw.time_unix_nano or raw.observed_time_unix_nano or 0) / 1e9
     return Log(source, _hex(raw.trace_id), _hex(raw.span_id), time, name, _value(raw.body), attributes)

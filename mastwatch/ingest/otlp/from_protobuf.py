@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from mastwatch.ingest.otlp.utf8_repair import repaired
-from mastwatch.ingest.records import Attributes, DecodeError, Log, Record, Source, Span
+from mastwatch.ingest.records import Attributes, DecodeError, Log, Record, Source, Span, event_name
 
 _Request = TypeVar("_Request", ExportTraceServiceRequest, ExportLogsServiceRequest)
 _STATUS_ERROR = 2
@@ -55,7 +55,7 @@ def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
                 marked = not markers.isdisjoint(attributes)
                 if not marked:
                     end = raw.end_time_unix_nano / 1e9
-                    yield None if parent else Span(source, raw.trace_id.hex(), raw.span_id.hex(), "", end, end, {})
+                    yield source if parent else Span(source, raw.trace_id.hex(), raw.span_id.hex(), "", end, end, {})
                     continue
                 status, events = raw.status, raw.events
                 yield Span(
@@ -74,17 +74,17 @@ def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
                 )
 
 
-def read_logs(body: bytes, prefix: str) -> Iterator[Record]:
-    """Yield the log records whose event name starts with `prefix`."""
+def read_logs(body: bytes, prefixes: tuple[str, ...]) -> Iterator[Record]:
+    """Yield the log records whose event name starts with one of the prefixes."""
     for group in _parse(ExportLogsServiceRequest, body).resource_logs:
         resource = _attributes(group.resource.attributes)
         for scope in group.scope_logs:
             source = Source.of(resource, scope.scope.name)
             for raw in scope.log_records:
                 named = (pair.value.string_value for pair in raw.attributes if pair.key == "event.name")
-                name = raw.event_name or next(named, "")
-                if not name.startswith(prefix):
-                    yield None
+                name = event_name(prefixes, raw.event_name, next(named, ""), raw.body.string_value)
+                if not name:
+                    yield source
                     continue
                 time = (raw.time_unix_nano or raw.observed_time_unix_nano) / 1e9
                 attributes = _attributes(raw.attributes)

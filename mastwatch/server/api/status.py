@@ -33,6 +33,7 @@ def status(context: ContextDep) -> dict[str, Any]:
         "runs": stored_runs,
         "spans": context.visible_totals("mastwatch_spans_total"),
         "blind_spots": context.visible_totals("mastwatch_blind_spots_total"),
+        "not_understood": [each for each in context.senders.not_understood() if context.scope.covers(each.service)],
         "targets": [target.name for target in context.notifier.routing.for_scope(context.scope)],
         "judge": context.settings.judge.enabled,
         "caller": {"name": context.caller.actor.name, "rights": context.caller.rights},

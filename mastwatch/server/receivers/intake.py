@@ -54,6 +54,7 @@ class Intake:
         self.threads = ThreadPoolExecutor(limits.concurrent_requests, thread_name_prefix="intake")
         """For `accept`, apart from the threads that serve the API and the probes."""
         self._metrics = context.metrics
+        self._senders = context.senders
         self._redactor = Redactor(context.settings.privacy.redact, limits.text_chars)
         self._cleaner = Cleaner(self._redactor)
         self._decoders = {size: ThreadPoolExecutor(1, thread_name_prefix="decode") for size in (SMALL, MEDIUM, LARGE)}
@@ -97,6 +98,7 @@ class Intake:
         """Decode and redact."""
         decoded = decode(body, signal, encoding)
         self._cleaner.clean(decoded.observations)
+        self._senders.note(decoded)
         return decoded
 
     def _decode_and_store(self, export: Export) -> Decoded:

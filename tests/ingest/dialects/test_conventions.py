@@ -4,7 +4,21 @@ import json
 
 import pytest
 
-from tests.support.otlp import alarms, analyse, answers, asks, assemble, by_run, calls, log, logs, says, span, traces
+from tests.support.otlp import (
+    alarms,
+    analyse,
+    answers,
+    asks,
+    assemble,
+    by_run,
+    calls,
+    log,
+    logs,
+    model_span,
+    says,
+    span,
+    traces,
+)
 
 TASK, TOOL, AGENT = "Wie voll sind die Lager?", "zaehle_bestand", "lagerist"
 STOCK = {"Nord": "412 Paletten Mehl", "Süd": "leer seit Dienstag", "West": "87 Fässer Öl, zwei undicht"}
@@ -202,3 +216,20 @@ def test_runs_interleaved_from_one_process_stay_apart(emitter, every):
     events = assemble(*sent(turn for turns in zip(*runs, strict=True) for turn in turns), every=every)
     assert sorted(map(calls, by_run(events))) == sorted([told(STUCK[:3]), told(STUCK[:3]), told(HEALTHY)])
     assert "page" not in alarms(events)
+
+
+def test_a_tool_that_the_provider_ran_is_a_call_after_its_model_call():
+    def searches(number):
+        call = {"type": "server_tool_call", "id": f"s{number}", "name": "web_search", "server_tool_call": {"q": "Oslo"}}
+        result = {"type": "server_tool_call_response", "id": f"s{number}", "server_tool_call_response": {"hits": []}}
+        return model_span([says("Find it.", "user")], {"role": "assistant", "parts": [call, result]})
+
+    events = assemble(traces(searches(1), searches(2)))
+    assert [event.kind for event in events] == ["message", "model", "tool", "model", "tool"]
+    assert calls(events) == [("web_search", '{"q":"Oslo"}', '{"hits":[]}')] * 2
+
+
+def test_the_model_that_answered_is_kept_where_it_is_not_the_one_asked_for():
+    names = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "fast", "gen_ai.response.model": "gpt-4o"}
+    [event] = assemble(traces(span(names)))
+    assert (event.model, event.response_model) == ("fast", "gpt-4o")
