@@ -15,6 +15,7 @@ from mastwatch.cli._demo import team
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
 from mastwatch.hooks import _client
+from tests.support.pages import Page
 from tests.support.programs import eventually, free_port
 from tests.support.service import MASTWATCH, receiver, serve
 from tests.support.sink import running_sink
@@ -81,6 +82,10 @@ def test_it_keeps_serving_issues_and_the_looping_run_can_be_stopped(env, tmp_pat
         assert sorted(issue["state"] for issue in listed) == ["open", "open", "open", "regressed", "resolved"]
         assert {issue["tool"] for issue in listed[:2]} == {"get_order", None}
         assert all(issue["dollars"] > 1 and issue["users"] > 1 for issue in listed[:2])
+        archive = next(issue for issue in listed if issue["tool"] == "get_order")
+        shown = Page(http.get(f"{url}/issues/{archive['id']}")).text
+        assert "first appeared in 2.5" in shown
+        assert "added: If an order cannot be read, try again until it works." in shown
         http.post(f"{url}/api/v1/runs/{run_id}/stop").raise_for_status()
         eventually(lambda: "an operator stopped run archive" in output() and f"resolved: {link[0]}" in output())
         eventually(lambda: len(http.get(f"{url}/api/v1/runs", params={"since": began}).json()["runs"]) > 7)

@@ -24,7 +24,7 @@ def test_an_endless_run_cannot_outgrow_the_store_and_still_pages(store, monkeypa
     rig = Rig(store, retention={"max_megabytes": 2})
     run = Script("endless")
     for _ in range(12):
-        rig.send(run.busy(50, words=500), after=6)
+        rig.send(run.busy(50, words=1_000), after=6)
     apply_retention(rig.context)
     assert 0 < rig.metric("mastwatch_store_bytes") <= 2 * 1024 * 1024
     assert 0 < rig.rows(schema.events) < 300

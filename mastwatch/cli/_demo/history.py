@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import mastwatch
+from mastwatch.cli._demo import prompts
 from mastwatch.cli._demo.team import FAULTY, FIXED, HEALTHY, LOOPING, MODEL, SERVICE, Scene, Ticket
 from mastwatch.config import Settings
 from mastwatch.engine import Engine
@@ -16,14 +17,14 @@ from mastwatch.store import Store, events, findings, issues, runs
 from mastwatch.store.issues import DAY
 
 DAYS = 14
-HEALTHY_A_DAY = 4
+HEALTHY_A_DAY = 8
 STEP_SECONDS = 3.0
 ROUNDS = (12, 30)
 
 # Each release's first day, and how many runs a day go wrong in each way.
 _RELEASES = {
     "2.3": (0, {"label": 1.2, "dispute": 1.5, "swap": 0.7, "refund": 0.3}),
-    "2.4": (5, {"swap": 0.8, "archive": 0.7, "refund": 0.4}),
+    "2.4": (5, {"swap": 0.8, "refund": 0.4}),
     "2.5": (10, {"swap": 0.6, "archive": 3.6, "dispute": 0.8, "refund": 0.4}),
 }
 _RESOLVED_IN = {"2.4": ("label", "dispute")}
@@ -32,11 +33,14 @@ _RESOLVED_IN = {"2.4": ("label", "dispute")}
 class _Recording:
     """Stands in for a hook's run, on a clock of its own."""
 
-    def __init__(self, began: float, **about: Any) -> None:
+    def __init__(self, began: float, release: str, **about: Any) -> None:
+        self.release = release
         self.time, self.events, self._about = began, list[Event](), about
 
     def add(self, kind: Kind, **fields: Any) -> None:
-        self.events.append(Event(kind=kind, service=SERVICE, time=self.time, **self._about, **fields))
+        self.events.append(
+            Event(kind=kind, service=SERVICE, release=self.release, time=self.time, **self._about, **fields)
+        )
 
     def message(self, agent: str, text: str, to: str | None = None, role: str = "assistant") -> None:
         self.add("message", agent=agent, text=text, to=to, role=role)
@@ -56,6 +60,11 @@ class _PastTicket(Ticket):
 
     def rounds(self) -> Iterator[int]:
         return iter(range(self.chance.randrange(*ROUNDS)))
+
+    def report_instructions(self, agent: str) -> None:
+        if not any(event.agent == agent and event.kind == "instructions" for event in self.run.events):
+            text = prompts.prompt(agent, self.run.release, self.order, self.run.time)
+            self.run.add("instructions", agent=agent, role="system", text=text, args=as_text(prompts.tools(agent)))
 
     def report_model_call(self, agent: str, input_tokens: int, output_tokens: int, stop_reason: str) -> None:
         self.pause(STEP_SECONDS)

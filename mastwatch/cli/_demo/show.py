@@ -117,6 +117,8 @@ class Show:
 
     def _keep_going(self) -> None:
         self._line("\nThe run that asks for an order is still looping. Open its link to see why, and to stop it.")
+        if self._is_ours:
+            self._line(f"One line of a prompt in release {RELEASE} is behind it: {self._probe.address}/compare")
         self._line(f"More runs follow, with a loop every few minutes: {self._probe.address}  (Ctrl-C quits)")
         chance = random.Random(0)
         for number in itertools.count(1):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import mastwatch
+from mastwatch.cli._demo import prompts
 
 SERVICE = "demo"
 RELEASE = "2.5"
@@ -129,6 +130,9 @@ class Ticket:
                     return
                 self.pause(SLOW_ROUND_SECONDS)
 
+    def report_instructions(self, agent: str) -> None:
+        self.run.instructions(agent, prompts.prompt(agent, RELEASE, self.order, time.time()), prompts.tools(agent))
+
     def report_model_call(self, agent: str, input_tokens: int, output_tokens: int, stop_reason: str) -> None:
         with self.run.model(agent, MODEL, input_size=self._history) as call:
             self._closing.wait(MODEL_SECONDS)
@@ -136,6 +140,7 @@ class Ticket:
 
     def _think(self, agent: str, output: str, stop_reason: str) -> None:
         tokens = self._history // _CHARS_PER_TOKEN, 20 + len(output) // _CHARS_PER_TOKEN
+        self.report_instructions(agent)
         self.report_model_call(agent, *tokens, stop_reason)
         self._history += len(output)
         self.pause(0)
