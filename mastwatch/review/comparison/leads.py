@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -42,8 +42,11 @@ def rates_by_release(connection: sa.Connection, issue: Issue) -> dict[str, Share
     }
 
 
-def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share]) -> Lead | None:
-    """There is none for an issue that has been there, at much the same rate, since the oldest stored release."""
+def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share], involved: Set[str]) -> Lead | None:
+    """There is none for an issue that has been there, at much the same rate, since the oldest stored release.
+
+    The agents that are `involved` in the issue come first.
+    """
     names = [name for name in rates if name]
     chosen = _turning_point(issue, names, rates)
     if chosen is None or (before := versions.previous(chosen[1], names)) is None:
@@ -51,7 +54,8 @@ def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share]
     reason, after = chosen
     old, new = (cohorts.totals(connection, "release", issue.service, name).samples for name in (before, after))
     shares = rates[before], rates[after]
-    return Lead(reason, before, after, *shares, change(*shares), differences(connection, old, new))
+    agents = sorted(differences(connection, old, new), key=lambda difference: involved.isdisjoint(difference.agents))
+    return Lead(reason, before, after, *shares, change(*shares), agents)
 
 
 def _turning_point(issue: Issue, names: list[str], rates: Mapping[str, Share]) -> tuple[Reason, str] | None:

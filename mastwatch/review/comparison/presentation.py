@@ -83,7 +83,7 @@ def agent_notes(agent: AgentDifference, before: str, after: str) -> list[str]:
     notes = []
     if agent.status in ("only_before", "only_after"):
         side, models = (before, agent.models_before) if agent.status == "only_before" else (after, agent.models_after)
-        notes.append(f"Seen only in {side}{', with ' + ' and '.join(models) if models else ''}.")
+        notes.append(f"Seen only in {side}{', with the model ' + ' and '.join(models) if models else ''}.")
     elif agent.model_changed:
         notes.append(
             f"The model changed from {' and '.join(agent.models_before)} to {' and '.join(agent.models_after)}."

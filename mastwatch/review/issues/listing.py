@@ -61,7 +61,8 @@ def details(connection: sa.Connection, issue: Issue) -> Details:
     found = findings.get_many(connection, [one.finding_id for one in chosen])
     kept = (one for one in chosen if one.run_id in records and one.finding_id in found)
     examples = [Example(one, records[one.run_id], found[one.finding_id].finding) for one in kept]
-    return Details(releases, examples, lead_for(connection, issue, rates))
+    involved = {agent for example in examples for agent in example.finding.agents}
+    return Details(releases, examples, lead_for(connection, issue, rates, involved))
 
 
 def judged_cause(store: Store, examples: Sequence[Example]) -> tuple[Cause, str] | None:

@@ -20,7 +20,7 @@ from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline.reader import skip
-from mastwatch.store import fleet, pending
+from mastwatch.store import fleet, loop_runs, pending
 
 SAVE_SECONDS = 30
 # In a cluster, notes wait this long for those of earlier runs that other workers are still storing.
@@ -87,6 +87,7 @@ class FleetLink:
             fleet.mark_read(connection, rows, self._turn)
             for finding in found:
                 pending.add(connection, finding.run_id, [finding])
+            loop_runs.add(connection, reader.loop_runs)
             if state:
                 fleet.save_state(connection, *state)
         self._unsaved, self._shared_at = not save, now if save else self._shared_at

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.browser import button, expect, refreshed_until, tab
 from tests.support.programs import ROOT, eventually, missing
-from tests.support.scenes import MARKUP, Team
+from tests.support.scenes import MARKUP, Team, said
 from tests.support.service import MASTWATCH, receiver, serve
 from tests.support.traffic import request
 
@@ -231,12 +231,23 @@ def test_no_page_is_wider_than_a_small_phone_whatever_the_names(page, service):
             [team.start(name, name, name), *(team.call(name, name, name, name, error=True) for _ in range(20))], name
         )
     )
+    for release in (name, "M" * 150):
+        service.export(request([Team(release + "2", service=name).by(name, "instructions", said(release))], release))
+    eventually(lambda: service.http.get("/api/v1/comparison", params={"service": name}).is_success)
     eventually(lambda: service.pages(run_id=team.id))
     silence = service.http.post("/api/v1/silences", json={"seconds": 600, "tool": name, "comment": name}).json()
     page.set_viewport_size({"width": 320, "height": 640})
     (issue,) = eventually(lambda: service.listing("issues", service=name))
     about_run = (f"/runs/{team.id}", f"/runs/{team.id}?at=9", f"/issues/{issue['id']}", f"/conversation?id={name}")
-    for path in ("/", "/runs", "/findings", *about_run, "/silences", f"/profile?service={name}"):
+    for path in (
+        "/",
+        "/runs",
+        "/findings",
+        *about_run,
+        "/silences",
+        f"/compare?service={name}",
+        f"/profile?service={name}",
+    ):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 320, path
     service.http.delete(f"/api/v1/silences/{silence['id']}")

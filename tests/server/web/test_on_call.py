@@ -2,53 +2,24 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
-import threading
 import time
-from contextlib import ExitStack, closing
 from importlib.util import find_spec
 
 import pytest
-import uvicorn
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
 from mastwatch.ingest.files import open_file, read_events
-from mastwatch.server.app import create_app
 from mastwatch.server.reload import Reloader
-from mastwatch.store import Store
 from tests.support.browser import button, expect, refreshed_until, tab
 from tests.support.pages import client_of, group
 from tests.support.programs import eventually, missing
-from tests.support.rig import Rig
 from tests.support.scenes import Team
 from tests.support.service import receiver
 
 TOKENS_A_ROUND = 2_460
-
-
-@pytest.fixture
-def start(browser, tmp_path):
-    """Serve a new rig with these settings, and return it with a tab on it."""
-    with ExitStack() as stack:
-
-        def started(**settings):
-            store = stack.enter_context(closing(Store.at(tmp_path / "store.db")))
-            store.migrate()
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            rig = Rig(store, external_url=url, **settings)
-            app = create_app(rig.context, rig.intake, lambda: True)
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=1))
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            return rig, stack.enter_context(tab(browser, url))
-
-        yield started
 
 
 def looping(rig, name="ticket", rounds=10, tool="get_order", **options):
@@ -275,7 +246,7 @@ def test_a_wrong_page_is_offered_an_override_which_is_applied_listed_and_undone(
     rig.send(wrong.stuck(8) + wrong.end() + alike.stuck(7) + alike.end())
     page.goto(f"/runs/{wrong.id}")
     button(page.locator(".lead"), "Wrong").click()
-    expect(page.locator(".offer")).to_contain_text("also have hidden 1 other page")
+    expect(page.locator(".offer")).to_contain_text("also have hidden 1 other alert")
     expect(page.locator(".offer").get_by_role("link", name="alike")).to_be_visible()
     button(page, "Apply override").click()
     expect(page.locator(".offer")).to_contain_text("An override is applied")
