@@ -137,7 +137,7 @@ def test_from_the_overview_to_the_looping_run_and_through_each_action(page, serv
         button(page, "Stop run…").click()
         dialog.get_by_label("Reason").fill("wrong key")
         button(dialog, "Stop run").click()
-        expect(page.locator("main")).to_contain_text("A stop was requested (wrong key)")
+        expect(page.locator("main")).to_contain_text("A stop was requested by api_token (wrong key)")
         assert "wrong key" in agent.communicate(timeout=60)[0]
     refreshed_until(page, page.get_by_text("The run has ended."))
 

@@ -281,7 +281,7 @@ def test_a_run_that_nothing_can_stop_says_why_and_promises_nothing(start):
         ({}, "/run/abc", 404, "search for a run"),
         ({}, "/api/v1/runs/gone", 404, "Search for a run"),
         ({}, "/v1/traces", 405, "It is for programs"),
-        ({"api_token": "reading"}, "/runs", 401, "api_token as the password"),
+        ({"api_token": "reading"}, "/runs", 401, "a token as the password"),
     ],
 )
 def test_a_wrong_address_or_token_gets_a_page_that_says_what_to_do(start, browser, settings, path, status, advice):
