@@ -62,6 +62,7 @@ bench: .venv/.development
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.pages
 	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.hook
 
 clean:

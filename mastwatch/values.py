@@ -20,6 +20,8 @@ MAX_TIME = 2**63 / 1e9
 
 def count(value: object) -> int:
     """Return a count of tokens or characters, or 0 for anything that is not one."""
+    if type(value) is int and 0 <= value <= MAX_COUNT:
+        return value
     if not isinstance(value, int | float | str):
         return 0
     try:
@@ -47,6 +49,8 @@ def label(value: object) -> str:
     """Return a name or id as text, or "" for anything that is not one."""
     if isinstance(value, str):
         return value
+    if value is None:
+        return ""
     # A data frame writes the id 12 as 12.0.
     return str(int(value)) if type(value) is int or (isinstance(value, float) and value.is_integer()) else ""
 

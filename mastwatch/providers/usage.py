@@ -88,7 +88,7 @@ _MAX_DEPTH = 3
 
 def from_attributes(attributes: dict[str, Any]) -> Usage:
     counts = {key.split(".", 2)[2]: value for key, value in attributes.items() if key.startswith(_PREFIXES)}
-    return _settle(_read(counts))
+    return _settle(_read(counts)) if counts else Usage()
 
 
 def from_object(value: object) -> Usage:

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,8 @@ from mastwatch.ingest.files.reading import Reading
 from mastwatch.privacy.redact import Redactor
 
 STDIN = Path("-")
+_CLEANED_TOGETHER = 256
+"""One search for secrets through many texts is much faster than a search through each."""
 
 Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
 Tracker = Callable[[Sequence[Event]], Iterable[Event]]
@@ -64,7 +67,7 @@ def read_events(
     "file:line: cause", and the rest is still read. `opener` and `track` let a caller show progress.
     """
     events = _in_file_order(list_files(map(Path, paths)), Reading(on_problem), opener)
-    for batch in in_time_order(_cleaned_once(events, redactor or Redactor())):
+    for batch in in_time_order(_each_once(_cleaned(events, redactor or Redactor()))):
         yield from track(batch)
 
 
@@ -82,10 +85,15 @@ def _in_file_order(files: list[Path], reading: Reading, opener: Opener) -> Itera
     yield from reading.finish()
 
 
-def _cleaned_once(events: Iterable[Event], redactor: Redactor) -> Iterator[Event]:
+def _cleaned(events: Iterator[Event], redactor: Redactor) -> Iterator[Event]:
+    while batch := list(islice(events, _CLEANED_TOGETHER)):
+        redactor.clean_all(batch)
+        yield from batch
+
+
+def _each_once(events: Iterable[Event]) -> Iterator[Event]:
     seen: set[tuple[str, ...]] = set()
     for event in events:
-        redactor.clean(event)
         key = (event.service, event.run, event.execution, event.id)
         if key not in seen:
             if event.id:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+from typing import Literal
 
-from mastwatch.ingest import otlp
 from mastwatch.ingest.files.reading import Reading, Record
 
 NAME = "OTLP"
@@ -19,7 +19,7 @@ def recognises(record: Record) -> bool:
 
 
 def read(record: Record, reading: Reading) -> None:
-    _decode(json.dumps(record).encode(), "traces" if "resourceSpans" in record else "logs", "json", reading)
+    _decode(json.dumps(record).encode(), reading, json_signal="traces" if "resourceSpans" in record else "logs")
 
 
 def is_protobuf(head: bytes) -> bool:
@@ -33,7 +33,7 @@ def _is_request(data: bytes) -> bool:
 
 def read_protobuf(data: bytes, reading: Reading) -> None:
     if _is_request(data):
-        _decode(data, otlp.guess_signal(data), "protobuf", reading)
+        _decode(data, reading)
         return
     at = 0
     while at < len(data):
@@ -42,12 +42,16 @@ def read_protobuf(data: bytes, reading: Reading) -> None:
             reading.complain(f"the request at byte {at} is cut short")
             return
         body, at = data[at + _LENGTH_BYTES : end], end
-        _decode(body, otlp.guess_signal(body), "protobuf", reading)
+        _decode(body, reading)
 
 
-def _decode(body: bytes, signal: otlp.Signal, encoding: otlp.Encoding, reading: Reading) -> None:
+def _decode(body: bytes, reading: Reading, json_signal: Literal["traces", "logs"] | None = None) -> None:
+    """Read one request, which is protobuf unless it is said to be the JSON of a signal."""
+    # Loading protobuf would slow the start of every scan, and most read no OTLP.
+    from mastwatch.ingest import otlp
+
     try:
-        decoded = otlp.decode(body, signal, encoding)
+        decoded = otlp.decode(body, json_signal or otlp.guess_signal(body), "json" if json_signal else "protobuf")
     except otlp.DecodeError as error:
         reading.complain(str(error))
         return

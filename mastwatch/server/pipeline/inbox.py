@@ -6,11 +6,12 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
 import sqlalchemy as sa
+import zstandard
 
 from mastwatch.ingest.observation import Observation
 from mastwatch.server.context import Context
@@ -50,6 +51,19 @@ encode_batch = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
+def _packed(body: bytes) -> bytes:
+    """Compress a row. SQLite writes each byte of it four times: to its log and its file, and as zeros on deletion."""
+    return zstandard.compress(body, level=1)
+
+
+def unpacked(row: bytes) -> bytes:
+    """Return a row's batch. An earlier release's row is not compressed, and a damaged one is left for the reader."""
+    try:
+        return zstandard.ZstdDecompressor().decompressobj().decompress(row)
+    except (zstandard.ZstdError, TypeError):
+        return row
+
+
 class OverloadedError(Exception):
     """Too much is waiting. The message names the limit."""
 
@@ -68,11 +82,17 @@ class Sink(Protocol):
 
 @dataclass(slots=True)
 class _Append:
-    batches: list[tuple[bytes, Batch]]
+    batches: list[tuple[bytes, Batch]] = field(default_factory=list)
+    rows: list[bytes] = field(default_factory=list)
     service: str = ""
     weight: int = 0
     stored: bool = False
     error: str | None = None
+
+    def add(self, batch: Batch) -> None:
+        body = encode_batch(batch)
+        self.batches.append((body, batch))
+        self.rows.append(_packed(body))
 
 
 class LocalInbox:
@@ -105,7 +125,7 @@ class LocalInbox:
         with self._room:
             self._wait_for_room(service)
             self._unread[service] += len(observations)
-        request = _Append([], service, len(observations))
+        request = _Append(service=service, weight=len(observations))
         try:
             self._encode(observations, request)
             self._to_commit.append(request)
@@ -126,8 +146,9 @@ class LocalInbox:
         # A node that is not ready gets no traffic, so it has to find out by itself that it has recovered.
         if health.failure(_PART) and self._commit_lock.acquire(blocking=False):
             try:
-                empty = Batch(self._context.clock(), [])
-                self._commit([_Append([(encode_batch(empty), empty)])])
+                empty = _Append()
+                empty.add(Batch(self._context.clock(), []))
+                self._commit([empty])
             finally:
                 self._commit_lock.release()
         return not health.failure(_PART)
@@ -174,7 +195,7 @@ class LocalInbox:
         table = schema.inbox
         query = sa.select(table).where(table.c.seq > self._position).order_by(table.c.seq).limit(BATCHES_PER_READ)
         with self._store.read() as connection, connection.execute(query) as rows:
-            yield from ((row.seq, row.body) for row in rows)
+            yield from ((row.seq, unpacked(row.body)) for row in rows)
 
     def _waiting(self) -> Counter[str]:
         with self._room:
@@ -201,15 +222,14 @@ class LocalInbox:
     def _encode(self, observations: Sequence[Observation], request: _Append) -> None:
         now = self._context.clock()
         for at in range(0, len(observations), SPANS_PER_BATCH):
-            batch = Batch(now, list(observations[at : at + SPANS_PER_BATCH]))
-            request.batches.append((encode_batch(batch), batch))
+            request.add(Batch(now, list(observations[at : at + SPANS_PER_BATCH])))
         if (more := sum(len(body) for body, _ in request.batches) // CHARS_PER_WEIGHT - request.weight) > 0:
             with self._room:
                 self._unread[request.service] += more
             request.weight += more
 
     def _commit(self, requests: list[_Append]) -> None:
-        rows = [{"body": body} for request in requests for body, _ in request.batches]
+        rows = [{"body": row} for request in requests for row in request.rows]
         try:
             with self._store.write() as connection:
                 numbers = iter(connection.scalars(_INSERT, rows).all())
