@@ -1,6 +1,9 @@
 """How the pages' time grows with the store: 1,000 runs against 100,000, each with two findings a run.
 
-python -m benchmarks.pages [--postgres] [--runs N]
+python -m benchmarks.pages [--postgres] [--runs N] [--scope [PATTERN ...]]
+
+With `--scope`, each request has a viewer's token for those services. They are `service-0` to `service-9`, and `shop`,
+which has one run and is always in the scope.
 """
 
 import argparse
@@ -19,6 +22,7 @@ from mastwatch.store.database import STORE_FILE
 from tests.support.programs import eventually
 from tests.support.scenes import Team
 from tests.support.service import serve
+from tests.support.tenants import ADMIN, bearer, create_token
 from tests.support.traffic import request
 
 SMALL = 1_000
@@ -42,6 +46,7 @@ def fill(store, count):
                 release=f"1.{first * RELEASES // count}",
                 user=f"customer-{chance.randrange(USERS)}",
                 conversation=f"chat-{number // 3}",
+                tags=("live", f"batch-{number // 100}"),
                 agents=["planner", "clerk"],
                 tools=[f"get_item_{chance.randrange(TOOLS)}"],
                 state="ended",
@@ -93,6 +98,10 @@ def pages_of(service):
         "the search page": "/runs?q=ITEM_3",
         "a search in one service": "/runs?q=ITEM_3&service=service-0",
         "one service's runs": "/runs?service=service-0",
+        "the latest runs": "/runs",
+        "one user's runs": "/api/v1/runs?user=customer-7&limit=1",
+        "runs with a tag that every run has": "/api/v1/runs?tag=live",
+        "runs with an old tag": "/api/v1/runs?tag=batch-2",
         "a run's page": f"/runs/{team.id}",
         "a conversation": "/conversation?id=chat-7",
         "an issue's page (no limit)": f"/issues/{service.listing('issues', service='service-0')[0]['id']}",
@@ -100,35 +109,44 @@ def pages_of(service):
     }
 
 
-def seconds(service, path):
+def seconds(service, path, token):
     began = time.perf_counter()
-    service.http.get(path).raise_for_status()
-    return time.perf_counter() - began
+    answer = service.http.get(path, headers=bearer(token))
+    took = time.perf_counter() - began
+    # Another team's conversation or issue is not found, and finding that out is timed too.
+    if answer.status_code != 404:
+        answer.raise_for_status()
+    return took
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--scope", nargs="*")
     chosen = parser.parse_args()
     with ExitStack() as stack:
         if chosen.postgres:
             from tests.support.postgres import postgres
 
             database = stack.enter_context(postgres())
-        services = []
+        services, tokens = [], []
         for count in (SMALL, chosen.runs):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             env = {"MASTWATCH_DATABASE_URL": database.new_database()} if chosen.postgres else {}
             with closing(Store(*env.values()) if env else Store.at(folder / "data" / STORE_FILE)) as store:
                 store.migrate()
                 fill(store, count)
-            services.append(stack.enter_context(serve(folder, env=env)))
+                scope = ["*"] if chosen.scope is None else ["shop", *chosen.scope]
+                tokens.append(create_token(store, "reader", "viewer", *scope))
+            env["MASTWATCH_API_TOKEN"] = ADMIN
+            services.append(stack.enter_context(serve(folder, env=env, headers=bearer(ADMIN))))
         paths, too_slow = [pages_of(service) for service in services], []
         for name in paths[0]:
             # In turns, and the quickest of each, so that a busy machine does not decide the ratio.
             tries = [
-                [seconds(service, of[name]) for service, of in zip(services, paths, strict=True)] for _ in range(TRIES)
+                [seconds(service, of[name], token) for service, of, token in zip(services, paths, tokens, strict=True)]
+                for _ in range(TRIES)
             ]
             small, large = map(min, zip(*tries, strict=True))
             print(f"{name:38} {small * 1e3:6.1f} ms {large * 1e3:6.1f} ms {large / small:5.1f}x")

@@ -16,6 +16,9 @@ from mastwatch.config import Settings
 from mastwatch.hooks._connection import DEFAULT_ENDPOINT as DEFAULT_ENDPOINT
 from mastwatch.hooks._connection import Connection
 
+# A report on a large store, or an erasure of many runs, takes far longer than a hook would wait.
+RESPONSE_SECONDS = 300
+
 EndpointOption = Annotated[str, typer.Option("--endpoint", envvar="MASTWATCH_ENDPOINT", help="The service's URL.")]
 ApiTokenOption = Annotated[
     str | None, typer.Option("--api-token", envvar="MASTWATCH_API_TOKEN", help="The token for reading and acting.")
@@ -61,7 +64,7 @@ def ask(connection: Connection, method: str, path: str, params: Any = None, json
     target = f"/api/v1/{path}?{urlencode(given)}"
     body = None if json is None else msgspec.json.encode(json)
     try:
-        reply = connection.request(method, target, body, {"content-type": "application/json"})
+        reply = connection.request(method, target, body, {"content-type": "application/json"}, RESPONSE_SECONDS)
     except httpx.RequestError as error:
         raise ApiError(f"cannot reach the service ({type(error).__name__}); `mastwatch doctor` says why") from None
     if reply.status_code == 204:

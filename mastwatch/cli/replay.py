@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, settings_or_exit
+from mastwatch.cli._client import ApiError, ApiTokenOption, OptionalEndpointOption, chosen_endpoint, connect
+from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, fail, settings_or_exit
 from mastwatch.cli._stored import (
     ReleaseOption,
     ServiceOption,
@@ -47,19 +48,29 @@ def command(
     ] = Format.TABLE,
     second_opinion: SecondOpinionOption = False,
     data_dir: DataDirOption = None,
+    endpoint: OptionalEndpointOption = None,
+    api_token: ApiTokenOption = None,
 ) -> None:
     """Replay stored runs under a changed config, and show how the pages would differ. Changes nothing."""
-    from rich.console import Console
-    from rich.progress import track
-
+    from mastwatch.cli import _recordings
     from mastwatch.cli._replay import check_detectors_or_exit
-    from mastwatch.review.replay import replay_runs
-    from mastwatch.store.overrides import AppliedOverrides
+    from mastwatch.review.replay import replay, replay_runs
+    from mastwatch.store.overrides import AppliedOverrides, with_overrides
     from mastwatch.store.summaries import Scope, run_count
 
     scope = Scope(*period_or_exit(since, until, time.time()), service, release)
     settings = settings_or_exit(config, data_dir=data_dir)
     check_detectors_or_exit(settings)
+    if remote := chosen_endpoint(endpoint, data_dir, settings):
+        if second_opinion:
+            fail("--second-opinion reads excerpts from the store: give --data-dir, or a --config that names the store")
+        client = connect(remote, api_token)
+        try:
+            detection = with_overrides(settings.detection, *_recordings.applied_overrides(client))
+            _print(replay(_recordings.recordings(client, scope), detection), output, total=None)
+        except ApiError as error:
+            fail(str(error), 1)
+        return
     with store_or_exit(settings) as store, ExitStack() as stack:
         consult = None
         if second_opinion:
@@ -68,16 +79,22 @@ def command(
 
             consult = stack.enter_context(consultation(settings, partial(read_excerpts, store)))
         detection = AppliedOverrides(store).over(settings.detection)
-        replayed: Iterable[Replayed] = replay_runs(store, scope, detection, consult)
-        console = Console(stderr=True)
-        if output is Format.JSON:
-            _print_json(replayed)
-            return
-        if console.is_terminal:
-            with store.read() as connection:
-                total = run_count(connection, scope)
-            replayed = track(replayed, "Replaying", total, console=console, transient=True)
-        _print_changes(replayed)
+        with store.read() as connection:
+            total = run_count(connection, scope)
+        _print(replay_runs(store, scope, detection, consult), output, total)
+
+
+def _print(replayed: Iterable[Replayed], output: Format, total: int | None) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    if output is Format.JSON:
+        _print_json(replayed)
+        return
+    console = Console(stderr=True)
+    if console.is_terminal:
+        replayed = track(replayed, "Replaying", total, console=console, transient=True)
+    _print_changes(replayed)
 
 
 def _print_json(replayed: Iterable[Replayed]) -> None:

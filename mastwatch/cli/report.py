@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import time
-from dataclasses import replace
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from mastwatch.cli._client import ApiTokenOption, OptionalEndpointOption, call_api, chosen_endpoint
 from mastwatch.cli._shared import ConfigOption, DataDirOption, fail, printable, settings_or_exit
 from mastwatch.cli._stored import (
     ReleaseOption,
@@ -25,6 +27,7 @@ from mastwatch.cli._stored import (
 class Format(StrEnum):
     TABLE = "table"
     MARKDOWN = "markdown"
+    JSON = "json"
 
 
 def command(
@@ -44,39 +47,32 @@ def command(
     output: Annotated[Format, typer.Option("--format")] = Format.TABLE,
     data_dir: DataDirOption = None,
     config: ConfigOption = None,
+    endpoint: OptionalEndpointOption = None,
+    api_token: ApiTokenOption = None,
 ) -> None:
     """Review stored runs: failure modes against the period before, wasted tokens, precision and fixes."""
     from mastwatch.review.markdown import to_markdown
-    from mastwatch.review.report import review, review_tags
-    from mastwatch.store.summaries import Scope
+    from mastwatch.review.request import BadRequestError, ReportRequest
+    from mastwatch.review.section import Section, as_json
 
-    if baseline_release is not None and release in (None, baseline_release):
-        fail("--baseline-release needs a different --release to compare with")
-    if (tag is None) != (baseline_tag is None) or (tag is not None and tag == baseline_tag):
-        fail("give --tag and --baseline-tag together, with two different tags")
-    if tag is not None and (release or baseline_since):
-        fail("--tag compares all runs of one period, so leave out --release and --baseline-since")
     now = time.time()
     start, end = period_or_exit(since, until, now)
-    baseline = scope = Scope(start, end, service, release)
-    if baseline_release is not None:
-        baseline = replace(baseline, release=baseline_release)
-    if baseline_since is not None:
-        began = time_or_exit("--baseline-since", baseline_since, now)
-        # Rounding must not make two periods that touch overlap.
-        if baseline_release is None and abs(began - start) < end - start - 1:
-            fail("the period from --baseline-since overlaps the one reviewed, so they would share runs")
-        baseline = replace(baseline, since=began, until=began + end - start)
-    elif baseline_release is None:
-        baseline = replace(baseline, since=max(0.0, start - (end - start)), until=start)
+    baseline_start = None if baseline_since is None else time_or_exit("--baseline-since", baseline_since, now)
+    try:
+        request = ReportRequest(start, end, service, release, baseline_release, baseline_start, tag, baseline_tag)
+    except BadRequestError as error:
+        fail(str(error))
 
     settings = settings_or_exit(config, data_dir=data_dir)
-    with store_or_exit(settings) as store:
-        if tag is not None and baseline_tag is not None:
-            sections = review_tags(store, scope, tag, baseline_tag, settings.detection)
-        else:
-            sections = review(store, scope, baseline, settings.detection)
-    if output is Format.MARKDOWN:
+    if remote := chosen_endpoint(endpoint, data_dir, settings):
+        report = call_api("GET", remote, "report", api_token, params=asdict(request))
+    else:
+        with store_or_exit(settings) as store:
+            report = as_json(request.sections(store, settings.detection))
+    sections = [Section(**fields) for fields in report["sections"]]
+    if output is Format.JSON:
+        typer.echo(json.dumps(report, sort_keys=True))
+    elif output is Format.MARKDOWN:
         typer.echo(printable(to_markdown(sections)), nl=False)
     else:
         print_sections(sections)

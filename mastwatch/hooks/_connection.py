@@ -62,12 +62,18 @@ class Connection:
             raise ValueError("the proxy must be an http:// or https:// URL") from None
 
     def request(
-        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        read_seconds: float | None = None,
     ) -> httpx.Response:
         """Try once. Raises `httpx.RequestError` if no answer comes."""
         headers = {**self._headers, **(headers or {})}
+        timeouts = _TIMEOUTS | {"read": read_seconds} if read_seconds else _TIMEOUTS
         request = httpx.Request(
-            method, self._base + path, content=body, headers=headers, extensions={"timeout": _TIMEOUTS}
+            method, self._base + path, content=body, headers=headers, extensions={"timeout": timeouts}
         )
         # Otherwise the host's HTTP instrumentation would trace our requests.
         restore = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
+import msgspec
+
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine.fleet.core import Consult
 from mastwatch.engine.fleet.recorded import Recorded
 from mastwatch.engine.record import RunRecord
+from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.store import Store, events, findings, summaries
 from mastwatch.store.findings import Feedback
@@ -20,11 +23,34 @@ from mastwatch.store.summaries import JUDGE, Scope
 PAGES_PER_RUN = 1_000
 
 Outcome = Literal["page", "shadow", "quiet"]
+IndexedEvents = Iterable[tuple[int, Event]]
+
+
+class Recording(msgspec.Struct):
+    """What a replay needs to know of a stored run, besides its events."""
+
+    id: str
+    name: str
+    events: int
+    pages: list[Finding]
+    feedback: dict[str, Feedback | None]
+    """By the id of each page."""
+
+
+class RecordingsPart(msgspec.Struct):
+    """One response of the service to a remote replay: some runs, each with its first events."""
+
+    runs: list[tuple[Recording, list[tuple[int, Event]]]] = []
+    next_since: float | None = None
+
+
+class EventsPart(msgspec.Struct):
+    events: list[tuple[int, Event]]
 
 
 @dataclass(frozen=True, slots=True)
 class Replayed:
-    run: RunRecord
+    run: Recording
     before: Finding | None
     """The run's first page as it was stored, a sent one before any in shadow."""
     feedback: Feedback | None
@@ -40,31 +66,43 @@ def outcome(page: Finding | None) -> Outcome:
     return "shadow" if page.muted == "shadow" else "page"
 
 
+def recording_of(store: Store, run: RunRecord) -> Recording:
+    stored = []
+    if run.incidents:
+        with store.read() as connection:
+            stored = findings.search(connection, limit=PAGES_PER_RUN, run_id=run.id, severity="page")
+    # A live run may have gone on since its record was read.
+    pages = [row.finding for row in stored if row.finding.event < run.events]
+    return Recording(run.id, run.name, run.events, pages, {row.finding.id: row.feedback for row in stored})
+
+
 def replay_runs(
     store: Store, scope: Scope, detection: DetectionConfig, consult: Consult | None = None
 ) -> Iterator[Replayed]:
-    """Yield the runs in scope, oldest first. Only one run's detectors are in memory at a time."""
+    """Yield the store's runs in scope, oldest first."""
+    runs = summaries.records(store, scope)
+    return replay(((recording_of(store, run), events.stream(store, run.id)) for run in runs), detection, consult)
+
+
+def replay(
+    runs: Iterable[tuple[Recording, IndexedEvents]], detection: DetectionConfig, consult: Consult | None = None
+) -> Iterator[Replayed]:
+    """The runs must come oldest first. Only one run's detectors are in memory at a time."""
     recorded = Recorded(detection, consult)
-    for run in summaries.records(store, scope):
-        marked = {}
-        if run.incidents:
-            with store.read() as connection:
-                stored = findings.search(connection, limit=PAGES_PER_RUN, run_id=run.id, severity="page")
-            # A live run may have gone on since its record was read.
-            marked = {row.finding.id: row for row in stored if row.finding.event < run.events}
+    for run, stored in runs:
         # A page from a model that is not being asked again would always look like one that was lost.
-        before = _first_page(row.finding for row in marked.values() if consult or not row.finding.reasoning)
-        pages = _feed(recorded, store, run)
+        before = _first_page(page for page in run.pages if consult or not page.reasoning)
+        pages = _feed(recorded, run, stored)
         recorded.engine.forget(run.id)
-        feedback = marked[before.id].feedback if before else None
+        feedback = run.feedback[before.id] if before else None
         yield Replayed(run, before, feedback, _first_page(pages or ()), complete=pages is not None)
 
 
-def _feed(recorded: Recorded, store: Store, run: RunRecord) -> list[Finding] | None:
+def _feed(recorded: Recorded, run: Recording, stored: IndexedEvents) -> list[Finding] | None:
     """Return the run's pages, or `None` if any of its events is gone."""
     pages = []
     fed = 0
-    for index, event in islice(events.stream(store, run.id), run.events):
+    for index, event in islice(stored, run.events):
         if index != fed:
             break
         fed += 1

@@ -29,8 +29,9 @@ def review(store: Store, scope: Scope, baseline: Scope, detection: DetectionConf
     """Return the review of the runs in `scope`, compared with those in `baseline`. The first section is its head."""
     now, before = measure(store, scope, detection), measure(store, baseline, detection)
     described = [f"Reviewed: {_describe(scope, now)}", f"Baseline: {_describe(baseline, before)}"]
+    data = {"reviewed": _rates_data(now), "baseline": _rates_data(before)}
     if not now.runs:
-        return [Section("mastwatch review", [*described, "There is nothing to review."])]
+        return [Section("mastwatch review", [*described, "There is nothing to review."], data=data)]
     costs = costliest(store, scope)
     with store.read() as connection:
         marks = summaries.marks(connection, scope)
@@ -45,7 +46,7 @@ def review(store: Store, scope: Scope, baseline: Scope, detection: DetectionConf
         sides = {baseline.release or "": baseline, scope.release: scope}
         changes = comparison_sections(store, detection, "release", sides, with_modes=False)
     return [
-        Section("mastwatch review", [*described, headline]),
+        Section("mastwatch review", [*described, headline], data=data),
         *changes,
         _issues(costs, costliest(store, baseline) if before.runs else None),
         _totals(add_up(summaries.records(store, scope)), add_up(summaries.records(store, baseline))),
@@ -61,6 +62,15 @@ def review_tags(store: Store, scope: Scope, tag: str, baseline_tag: str, detecti
     """Compare the runs in `scope` that have one tag with those that have another."""
     head = Section("mastwatch review", [f"Runs that began {_period(scope)}."])
     return [head, *comparison_sections(store, detection, "tag", {baseline_tag: scope, tag: scope}, with_modes=True)]
+
+
+def _rates_data(rates: Rates) -> dict[str, object]:
+    return {name: getattr(rates, name) for name in ("runs", "paged", "failing", "rules", "judge", "questions")}
+
+
+def _issue_data(issue_id: str, cost: IssueCost) -> dict[str, object]:
+    names = {"id": issue_id, "title": cost.title, "service": cost.worst.finding.service, "state": cost.state}
+    return names | {"runs": cost.runs, "users": len(cost.users), "tokens_wasted": cost.tokens, "dollars": cost.dollars}
 
 
 def _period(scope: Scope) -> str:
@@ -165,7 +175,8 @@ def _issues(costs: dict[str, IssueCost], before: dict[str, IssueCost] | None) ->
     if gone := [cost.title for key, cost in (before or {}).items() if key not in costs]:
         notes.append(f"Seen only in the baseline: {counted(len(gone), 'issue')}. The costliest: {gone[0]}")
     columns = ("Issue", "Service", "Mode", "State", "Runs", "Baseline", "Users", "Tokens", "Dollars", "Worst run")
-    return Section("Issues, the costliest first", notes, columns, rows, (4, 5, 6, 7, 8))
+    data = {"issues": [_issue_data(key, cost) for key, cost in costs.items()]}
+    return Section("Issues, the costliest first", notes, columns, rows, (4, 5, 6, 7, 8), data=data)
 
 
 def _totals(now: Totals, before: Totals) -> Section:
@@ -196,7 +207,8 @@ def _totals(now: Totals, before: Totals) -> Section:
     ]
     if now.unpriced_calls:
         notes.append(f"Dollars leave out {counted(now.unpriced_calls, 'model call')} with no known price.")
-    return Section("Cost, nudges and stops", notes, ("Total", "Baseline", "Reviewed"), rows, (1, 2))
+    data = {"totals": {"reviewed": now, "baseline": before}}
+    return Section("Cost, nudges and stops", notes, ("Total", "Baseline", "Reviewed"), rows, (1, 2), data=data)
 
 
 def _together(rates: Rates, sample: Counter[tuple[Modes, Modes]]) -> Section:

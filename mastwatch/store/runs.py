@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from mastwatch.engine.record import RunRecord, State
-from mastwatch.store import detached, ungrouped, words
+from mastwatch.store import detached, scoping, ungrouped, words
 from mastwatch.store.database import chunks, insert_rows
 from mastwatch.store.schema import findings, judge_samples, loop_runs, metadata, run_tags, runs
 
@@ -108,16 +108,20 @@ def search(
         if end is not None:
             query = query.where(time < end)
 
+    few_runs = scoping.few_run_ids(connection)
+    if few_runs is not None:
+        query = query.where(runs.c.id.in_(few_runs))
     order = runs.c.began, runs.c.id
     if tag is not None:
         query = query.where(run_tags.c.run_id == runs.c.id, run_tags.c.tag == tag)
-        order = run_tags.c.began, run_tags.c.run_id
+        if few_runs is None:
+            order = run_tags.c.began, run_tags.c.run_id
 
     if text and text.strip():
         if active_since is not None:
             query = query.where(runs.c.last_arrival >= active_since)
         found: list[RunRecord] = []
-        for ranked in words.matching(connection, query, text, before):
+        for ranked in words.matching(connection, query, text, before, use_index=few_runs is None):
             found += _select(connection, ranked.limit(limit - len(found)))
             if len(found) == limit:
                 break

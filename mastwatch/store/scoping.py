@@ -29,6 +29,8 @@ from mastwatch.config.scope import ServiceScope
 from mastwatch.store.schema import SHARED, metadata
 
 _OPTION = "service_scope"
+# Reading this many runs takes a few milliseconds.
+FEW_RUNS = 1_000
 _PARENTS = {"issue_id": "issues", "run_id": "runs"}
 # SQLite's search index can only be read joined to `run_words`, which is limited.
 _UNLIMITED_TABLES = frozenset({"run_trigrams"})
@@ -53,7 +55,7 @@ def enable(engine: sa.Engine) -> None:
 def limited_engine(engine: sa.Engine, scope: ServiceScope) -> sa.Engine:
     """Return a view of an enabled engine, with the same pool, whose connections are limited to the scope."""
     # SQLAlchemy's cache does not tell scopes apart, so each scope keeps its compiled statements to itself.
-    limited = engine.execution_options(compiled_cache=LRUCache(_CACHED_STATEMENTS))
+    limited = engine.execution_options(compiled_cache=LRUCache(_CACHED_STATEMENTS), **{_OPTION: scope})
 
     @sa.event.listens_for(limited, "before_execute", retval=True)
     def limit(connection: sa.Connection, statement: Any, rows: Any, row: Any, _options: Any) -> tuple[Any, Any, Any]:
@@ -71,6 +73,22 @@ def limited_engine(engine: sa.Engine, scope: ServiceScope) -> sa.Engine:
                     raise OutOfScopeError(scope)
 
     return limited
+
+
+def few_run_ids(connection: sa.Connection) -> sa.Select[Any] | None:
+    """Return a query for the ids of the scope's runs, if the connection has a scope and there are few of them.
+
+    A search normally goes through the latest runs, or all that match, and skips other teams' until it has enough.
+    For a small team that would read the whole store, so its searches start from its own runs instead.
+    """
+    scope = connection.get_execution_options().get(_OPTION)
+    if scope is None:
+        return None
+    runs = metadata.tables["runs"].alias("own_runs")
+    # The scope is named once more here, in the form that can use the index on the service.
+    covered = (_matches(runs.c.service, pattern, connection.dialect.name) for pattern in scope.patterns)
+    run_ids = sa.select(runs.c.id).where(sa.or_(sa.false(), *covered))
+    return run_ids if connection.scalar(run_ids.offset(FEW_RUNS).limit(1)) is None else None
 
 
 class _ScopingCompiler(SQLCompiler):

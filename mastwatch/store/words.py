@@ -57,12 +57,13 @@ def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
 
 
 def matching(
-    connection: sa.Connection, query: sa.Select[Any], text: str, before: tuple[float, str] | None
+    connection: sa.Connection, query: sa.Select[Any], text: str, before: tuple[float, str] | None, *, use_index: bool
 ) -> Iterator[sa.Select[Any]]:
     """Narrow a query on runs to those that have every word of `text`. Yield one query for each rank, the best first.
 
     The best have these words in their name, the next have words that begin so, and the rest have them anywhere.
     Within a rank the latest stored comes first. `before` is the `(began, id)` of the last run already seen.
+    A query that is down to a few runs already is quicker without `use_index`.
     """
     anywhere, name_words = _split(text), _name_words(text)
     ranks = [[*anywhere, *(f"{_START}{word}{end}" for word in name_words)] for end in (_END, "")] if name_words else []
@@ -76,7 +77,7 @@ def matching(
         better = ranks[place - 1] if place else None
         if last and wanted is not anywhere and not all(word in last.words for word in wanted):
             continue
-        ranked, order = _having(connection, query, wanted)
+        ranked, order = _having(query, wanted, use_index and connection.dialect.name == "sqlite")
         if last:
             ranked, last = ranked.where(order < last.seq), None
         yield (ranked.where(~_has_all(better)) if better else ranked).order_by(order.desc())
@@ -89,12 +90,12 @@ def where_found(record: RunRecord, text: str) -> list[tuple[str, str]]:
 
 
 def _having(
-    connection: sa.Connection, query: sa.Select[Any], wanted: list[str]
+    query: sa.Select[Any], wanted: list[str], use_trigrams: bool
 ) -> tuple[sa.Select[Any], sa.ColumnElement[int]]:
     """Return the query narrowed to runs with all these words, and the column by which it is quick to sort."""
     source: sa.FromClause = run_words
     order: sa.ColumnElement[int] = run_words.c.seq
-    if connection.dialect.name == "sqlite" and (indexed := [word for word in wanted if len(word) >= TRIGRAM_CHARS]):
+    if use_trigrams and (indexed := [word for word in wanted if len(word) >= TRIGRAM_CHARS]):
         source, order = _trigrams.join(run_words, run_words.c.seq == _trigrams.c.rowid), _trigrams.c.rowid
         query = query.where(_trigrams.c.words.match(" ".join('"' + word.replace('"', '""') + '"' for word in indexed)))
     return query.where(_has_all(wanted)).select_from(source.join(runs, runs.c.id == run_words.c.run_id)), order

@@ -215,3 +215,18 @@ def test_the_command_erases_whatever_the_id_holds(tmp_path):
         redacted = erase("--user", "bo@example")
         assert (redacted.exit_code, "is redacted before it is stored" in redacted.output) == (1, True)
         assert erase().exit_code == erase("--user", "").exit_code == 2
+
+
+def test_an_erased_user_s_ended_runs_leave_the_comparisons_and_the_loop_across_them(store):
+    tenants = Tenants(Rig(store, api_token=ADMIN, webhook=None))
+    tenants.finish_runs(tenants.blue)
+    texts = ("damson-user", "damson-tag", "You find each damson", "damson-ended")
+    assert all(text.encode() in stored_bytes(store) for text in texts)
+    assert tenants.json("blue-admin", "DELETE", "users/damson-user")["runs"] == 12
+    settle(tenants.rig)
+    left = stored_bytes(store)
+    # The loop's incident names its latest runs, and stays open until no more of them come.
+    assert [text for text in texts if text.encode() in left] == ["damson-ended"]
+    tenants.rig.step(after=3_600)
+    settle(tenants.rig)
+    assert b"damson-ended" not in stored_bytes(store)

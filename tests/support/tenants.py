@@ -1,6 +1,7 @@
 """Two teams on one service. Each name and text of a team's holds its secret word, so a leak shows in any response."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from mastwatch import conventions
 from mastwatch.config.scope import EVERYTHING
@@ -14,6 +15,7 @@ from tests.support.traffic import request
 ADMIN = "the-admin-token"
 WORDS = {"red": "quince", "blue": "damson"}
 ROLES = ("ingest", "viewer", "operator", "admin")
+RELAUNCH_GAPS = (41, 95, 60, 130, 77, 52, 118, 88, 35, 104, 66, 140)
 
 
 def bearer(token):
@@ -76,8 +78,9 @@ class Tenants:
         self.rig.step()
         return answer
 
-    def start_runs(self):
-        for team in (self.red, self.blue):
+    def start_runs(self, *teams):
+        """Give each team, or only those named, a live run that loops."""
+        for team in teams or (self.red, self.blue):
             run, spans = looping_run(team.service, team.word)
             self.send(f"{team.name}-ingest", spans, f"{team.word}-1").raise_for_status()
             group(self.rig)
@@ -86,13 +89,37 @@ class Tenants:
             team.ids["finding_id"] = self.listing(viewer, "findings", severity="page")[0]["id"]
         return self
 
-    def use_everything(self):
+    def finish_runs(self, team):
+        """Give the team ended runs: in two releases with different prompts, and in a loop across runs."""
+        word, spans = team.word, {}
+        for number, gap in enumerate(accumulate(RELAUNCH_GAPS)):
+            run = Team(
+                f"{word}-ended-{number}", service=team.service, agent=f"{word}_agent", start=self.rig.now - 2_000 + gap
+            )
+            release = f"{word}-{number % 2}"
+            about = {conventions.USER: f"{word}-user", conventions.TAGS: [f"{word}-tag"]}
+            prompt = said(f"You find each {word}.\nThese are the rules of {release}.")
+            spans.setdefault(release, []).extend([run.by(f"{word}_agent", "instructions", prompt | about)])
+            spans[release] += [
+                run.think(f"{word}_agent"),
+                run.tool(f"{word}_ticket", {"id": "OPS-614"}, "closed"),
+                *run.end(),
+            ]
+        for release, sent in spans.items():
+            self.rig.acknowledge(sent, release)
+        for _ in range(3):
+            self.rig.step(after=1)
+        group(self.rig)
+        team.ids["loop"] = self.listing(f"{team.name}-viewer", "findings", detector="across_runs")[0]["id"]
+        return self
+
+    def use_everything(self, *teams):
         """Have each team store one of everything that an operator can."""
-        for team in (self.red, self.blue):
+        for team in teams or (self.red, self.blue):
             who, word, ids = f"{team.name}-operator", team.word, team.ids
             ids["note"] = self.json(who, "POST", f"runs/{ids['run_id']}/notes", {"text": f"Mind the {word}."})["id"]
             self.json(who, "POST", f"runs/{ids['run_id']}/stop", {"reason": f"enough {word}"})
-            self.json(who, "PUT", f"findings/{ids['finding_id']}/feedback", {"verdict": "wrong"})
+            self.json(who, "PUT", f"findings/{ids['finding_id']}/feedback", {"verdict": "right"})
             silence = {"tool": f"{word}_other", "seconds": 600, "comment": word}
             ids["silence_id"] = self.json(who, "POST", "silences", silence)["id"]
             override = {"override": {"tool": f"{word}_other", "repeats": 9}, "comment": word}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 import msgspec
 
@@ -10,7 +10,7 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines, budgets, loops
-from mastwatch.engine.fleet.notes import Note, SeriesOpinion, Spend
+from mastwatch.engine.fleet.notes import Note, SeriesOpinion, Spend, places_in
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.findings import Finding
 
@@ -47,6 +47,12 @@ class Fleet:
 
     def memory(self) -> bytes:
         return msgspec.msgpack.encode(_Memory(self._loops.save(), self._budgets.save(), self.baselines.save()))
+
+    def forget_names(self, run_ids: Set[str]) -> None:
+        """Drop the names of deleted runs. Their counts stay, so that deleting runs cannot hide a loop."""
+        for place in places_in([self._loops.save(), self._budgets.save(), self.baselines.save()]):
+            if place.run_id in run_ids:
+                msgspec.structs.force_setattr(place, "run", "(deleted)")
 
     def read(
         self,

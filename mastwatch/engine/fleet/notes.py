@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -49,6 +49,18 @@ class Place(msgspec.Struct, array_like=True, frozen=True, gc=False):
         """The same arguments give the same id, so a page that is sent again renews the first."""
         identity = stable_id(self.run_id, str(self.event), detector, pattern, *distinct)
         return Finding(id=identity, detector=detector, pattern=pattern, **msgspec.structs.asdict(self), **fields)
+
+
+def places_in(saved: object) -> Iterator[Place]:
+    """Yield every place in a part of the fleet's memory, however deep it lies."""
+    if isinstance(saved, Place):
+        yield saved
+    elif isinstance(saved, msgspec.Struct):
+        yield from places_in(msgspec.structs.astuple(saved))
+    elif isinstance(saved, list | tuple):
+        for part in saved:
+            if isinstance(part, list | tuple | msgspec.Struct):
+                yield from places_in(part)
 
 
 class Quote(msgspec.Struct, array_like=True, gc=False):

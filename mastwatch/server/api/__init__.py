@@ -10,6 +10,7 @@ from mastwatch.server.api import (
     issues,
     notes,
     overrides,
+    recordings,
     reviews,
     runs,
     silences,
@@ -32,5 +33,6 @@ for module in (
     audit,
     erasures,
     reviews,
+    recordings,
 ):
     router.include_router(module.router)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, params
+from fastapi.dependencies.models import Dependant
 from fastapi.dependencies.utils import get_flat_params
 from pydantic import Field
+from pydantic.fields import FieldInfo
 
 from mastwatch.engine.record import RunRecord
 from mastwatch.server.context import Context
@@ -35,12 +37,17 @@ RunId = Text
 Name = Annotated[Text, Field(min_length=1)]
 
 
+def query_parameters(route: Dependant) -> dict[str, FieldInfo]:
+    """Return a route's query parameters by name. Those of a model of filters are plain fields, not `Query`."""
+    elsewhere = (params.Path, params.Header, params.Cookie)
+    return {one.alias: one.field_info for one in get_flat_params(route) if not isinstance(one.field_info, elsewhere)}
+
+
 async def refuse_unknown_parameters(request: Request) -> None:
     """A filter that was ignored would widen the result, and a script may go on to delete all that it lists."""
     if not request.query_params:
         return
-    declared = get_flat_params(request.scope["route"].dependant)
-    known = {field.alias for field in declared if isinstance(field.field_info, params.Query)}
+    known = query_parameters(request.scope["route"].dependant)
     for name in request.query_params:
         if name not in known:
             choices = f"it takes {', '.join(sorted(known))}" if known else "it takes none"

@@ -172,6 +172,7 @@ class Pipeline:
             runs.delete(connection, run_ids)
         for key in run_ids:
             self._cache.forget(key)
+        self._fleet.forget(run_ids)
         self._checkpoint_holds_deleted = self.position is not None
 
     def _analyse(self, stretches: Sequence[Stretch]) -> int:

@@ -40,6 +40,7 @@ class FleetLink:
         self._fleet: Fleet | None = None
         self._turn = 0
         self._unsaved = False
+        self._deleted_since_save: set[str] = set()
         self._shared_at = float("-inf")
 
     def recall_conversations(self, connection: sa.Connection, events: Iterable[Event]) -> None:
@@ -53,6 +54,12 @@ class FleetLink:
         if notes:
             fleet.add_notes(connection, msgspec.msgpack.encode(notes), now)
         fleet.save_handovers(connection, handovers)
+
+    def forget(self, run_ids: Iterable[str]) -> None:
+        """Have the next save of the fleet's memory leave out the names of these deleted runs."""
+        if self._leads:
+            self._deleted_since_save.update(run_ids)
+            self._unsaved = True
 
     def poll(self, now: float) -> None:
         due = abs(now - self._shared_at) >= SAVE_SECONDS
@@ -80,6 +87,9 @@ class FleetLink:
         requests: list[Request] = []
         found = self._read(reader, [row.body for row in rows], requests)
         self.notebook.usual = reader.baselines.usual()
+        if save and self._deleted_since_save:
+            reader.forget_names(self._deleted_since_save)
+            self._deleted_since_save.clear()
         state = (reader.memory(), msgspec.msgpack.encode(self.notebook.usual)) if save else None
         self._turn += 1
         with context.store.write() as connection:

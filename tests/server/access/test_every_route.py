@@ -5,24 +5,23 @@ import re
 
 import fastapi.routing
 import pytest
-from fastapi import params
-from fastapi.dependencies.utils import get_flat_params
 
 from mastwatch.server.access.middleware import OPEN_PATHS, OTLP_PATHS, STATIC_PREFIX, permission_for
-from mastwatch.server.api.dependencies import ContextDep
+from mastwatch.server.api.dependencies import ContextDep, query_parameters
 from mastwatch.store import runs, schema
+from tests.alerts.support import on_sqlite
 
 # These change nothing that a person decided.
 UNAUDITED = {*OTLP_PATHS, "/v1/stops"}
+# These show only counts and states, so it takes the test of unchanged responses to find a leak in them.
+WITHOUT_WORDS = {"/openapi.json", "/api/v1/status", "/api/v1/deliveries"}
 ERASING = ("/api/v1/users/", "/api/v1/conversations/")
 
 
 def routes_of(app):
     """Yield each route's method, path and query parameters. Newer FastAPI keeps included routers nested."""
     for route in getattr(fastapi.routing, "iter_route_contexts", iter)(app.routes):
-        dependant = getattr(route, "dependant", None)
-        fields = get_flat_params(dependant) if dependant else []
-        query = {field.alias: field.field_info for field in fields if isinstance(field.field_info, params.Query)}
+        query = query_parameters(route.dependant) if getattr(route, "dependant", None) else {}
         for method in sorted(route.methods - {"HEAD"}):
             if route.path not in OPEN_PATHS and not route.path.startswith(STATIC_PREFIX):
                 yield method, route.path, query
@@ -33,7 +32,8 @@ def names_of(team):
     word = team.word
     return team.ids | {
         "service": team.service,
-        **dict.fromkeys(("release", "baseline_release"), f"{word}-1"),
+        **dict.fromkeys(("release", "after"), f"{word}-1"),
+        "baseline_release": f"{word}-0",
         **dict.fromkeys(("conversation", "id"), f"{word}-chat"),
         **dict.fromkeys(("name", "actor"), f"{word}-viewer"),
         "user": f"{word}-user",
@@ -48,7 +48,7 @@ def body_for(method, path, team):
     return {
         "POST /api/v1/runs/{run_id}/notes": {"text": "Try another way."},
         "PUT /api/v1/issues/{issue_id}/state": {"state": "ignored"},
-        "PUT /api/v1/findings/{finding_id}/feedback": {"verdict": "right"},
+        "PUT /api/v1/findings/{finding_id}/feedback": {"verdict": "wrong"},
         "POST /api/v1/silences": {"seconds": 60, "service": team.service},
         "POST /api/v1/overrides": {"override": {"service": team.service, "repeats": 20}},
         "POST /api/v1/test-page": {"service": team.service},
@@ -57,6 +57,7 @@ def body_for(method, path, team):
 
 
 def filled(path, team):
+    path = path.replace("/loops/{finding_id}", "/loops/{loop}")
     return re.sub(r"\{(\w+)(:\w+)?\}", lambda found: names_of(team)[found[1]], path)
 
 
@@ -99,19 +100,41 @@ def everything_stored(store):
 
 @pytest.fixture
 def busy(tenants):
-    return tenants.start_runs().use_everything()
+    return tenants.start_runs().use_everything().finish_runs(tenants.red)
 
 
 def test_no_route_shows_a_team_anything_of_another(busy):
     assert leaks_to(busy, "blue-admin") == []
 
 
+def test_another_team_s_work_changes_no_response_not_even_a_count(tenants):
+    blue, red, rig = tenants.blue, tenants.red, tenants.rig
+    tenants.start_runs(blue).use_everything(blue).finish_runs(blue)
+    # Reversed, so that each route keeps its first address, which has no optional filter.
+    addresses = dict(reversed(list(reads(tenants.http.app, blue)))).items()
+    rig.step(after=2)
+    then = rig.now
+
+    def responses():
+        rig.now = then
+        return {path: tenants.call("blue-admin", "GET", path, params=query).text for path, query in addresses}
+
+    before = responses()
+    tenants.start_runs(red).use_everything(red).finish_runs(red)
+    assert [path for path, text in responses().items() if text != before[path]] == []
+    assert tenants.listing("blue-admin", "deliveries", run_id=red.ids["run_id"]) == []
+
+
+@on_sqlite
 def test_a_team_sees_its_own_on_every_route_where_an_admin_does(busy):
     seen_by_admin, seen_by_team = leaks_to(busy, "admin"), leaks_to(busy, "red-admin")
-    assert len(seen_by_admin) > 30
+    # A route that shows nothing of the team even to an admin has not been tested for leaks by words.
+    untested = {path for path, _ in reads(busy.http.app, busy.red)} - {path for path, _ in seen_by_admin}
+    assert untested == WITHOUT_WORDS
     assert [address for address in seen_by_admin if address not in seen_by_team] == []
 
 
+@on_sqlite
 def test_the_walk_finds_a_new_route_that_leaks(busy):
     app = busy.http.app
 
@@ -150,6 +173,7 @@ def test_every_change_is_in_the_audit_log_under_its_author_s_name(busy):
     assert "quince" not in json.dumps(busy.listing("blue-admin", "audit"))
 
 
+@on_sqlite
 def test_every_route_needs_a_token_of_the_right_kind(busy):
     for method, path, _ in routes_of(busy.http.app):
         address, wrong_kind = filled(path, busy.red), "red-admin" if path.startswith("/v1/") else "red-ingest"
@@ -157,6 +181,7 @@ def test_every_route_needs_a_token_of_the_right_kind(busy):
         assert busy.call(wrong_kind, method, address).status_code == 401, path
 
 
+@on_sqlite
 def test_every_api_route_refuses_an_unknown_query_parameter(busy):
     for method, path, _ in routes_of(busy.http.app):
         if path.startswith("/api/"):

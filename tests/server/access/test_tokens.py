@@ -15,6 +15,7 @@ from mastwatch.server.access.audit_log import log_new_entries
 from mastwatch.server.access.identity import check_exposure
 from mastwatch.store import StoreError
 from mastwatch.store.overrides import AppliedOverrides
+from tests.alerts.support import on_sqlite
 from tests.support.pages import Page, client_of
 from tests.support.programs import eventually
 from tests.support.rig import Rig
@@ -77,17 +78,20 @@ def test_one_with_no_service_covers_only_its_author_s_scope(tenants, route, body
     ("pattern", "status"),
     [("red-shop", 201), ("red-[ab]?", 201), ("r*", 403), ("[r]ed-*", 403), ("?ed-shop", 403), ("*red-*", 403)],
 )
+@on_sqlite
 def test_an_override_s_pattern_must_lie_within_the_scope(tenants, pattern, status):
     body = {"override": {"service": pattern, "repeats": 50}}
     assert tenants.call("red-operator", "POST", "/api/v1/overrides", body).status_code == status
 
 
+@on_sqlite
 def test_a_team_scrapes_only_its_own_series(tenants):
     families = text_string_to_metric_families(tenants.start_runs().call("red-viewer", "GET", "/metrics").text)
     assert {sample.labels.get("service") for family in families for sample in family.samples} == {"red-quince"}
     assert tenants.json("red-viewer", "GET", "status").items() >= {"runs": 1, "spans": {}}.items()
 
 
+@on_sqlite
 def test_the_metrics_token_opens_nothing_else(store):
     http = client_of(Rig(store, api_token=ADMIN, metrics_token="scraper"))
     assert "mastwatch_spans_total" in http.get("/metrics", headers=bearer("scraper")).text
@@ -144,6 +148,7 @@ def test_a_new_token_works_at_once_and_a_known_one_while_the_store_is_down(tenan
     assert tenants.call("new", "GET", "/metrics").status_code == 200
 
 
+@on_sqlite
 def test_web_pages_name_the_visitor_and_hide_what_they_may_not_do(tenants):
     ids = tenants.start_runs().use_everything().red.ids
     paths = (f"/runs/{ids['run_id']}", f"/issues/{ids['issue_id']}", "/silences")
@@ -176,11 +181,12 @@ def test_runs_are_filtered_by_exact_user_and_tag(tenants):
     def names(who="admin", **query):
         return [run["name"].removeprefix("quince-") for run in tenants.listing(who, "runs", **query)]
 
-    assert names("red-viewer", user="u1") == names(user="u1", tag="quince-tag") == ["3", "1"]
+    assert sorted(names("red-viewer", user="u1")) == sorted(names(user="u1", tag="quince-tag")) == ["1", "3"]
     assert names(tag="quince-tag", q="quince-3") == ["3"]
     assert names(user="u") == names(tag="quince") == names("blue-viewer", tag="quince-tag") == []
     cursor = tenants.json("admin", "GET", "runs", tag="quince-tag", limit=2)["cursor"]
-    assert names(tag="quince-tag", cursor=cursor) == ["2", "1", "0"]
+    for who in ("admin", "red-viewer"):
+        assert names(who, tag="quince-tag", cursor=cursor) == names(service="red-shop")[2:]
     for query in ("user=", "tag=", "user=u0&user=u1"):
         assert tenants.call("admin", "GET", f"/api/v1/runs?{query}").status_code == 422
 

@@ -1,0 +1,56 @@
+"""Stored runs with their events, for `mastwatch replay`.
+
+The replay itself runs on the caller's machine. It would take the CPU that live analysis needs, and its config can name
+custom detectors, which are code that the service must not load at a reader's request.
+"""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from mastwatch.review.replay import EventsPart, RecordingsPart, recording_of
+from mastwatch.server.api.dependencies import ContextDep, Name, Position, RunDep, Seconds
+from mastwatch.store import events, summaries
+from mastwatch.store.summaries import Scope
+
+EVENTS_PER_RESPONSE = 2_000
+
+router = APIRouter(prefix="/recordings", tags=["review"])
+
+
+@router.get("")
+def list_recordings(
+    context: ContextDep,
+    since: Seconds = 0,
+    until: Seconds | None = None,
+    service: Name | None = None,
+    release: Name | None = None,
+) -> Response:
+    """The oldest runs of the period, with their first events. `next_since` is the `since` for the runs after them."""
+    store, part, room = context.store, RecordingsPart(), EVENTS_PER_RESPONSE
+    records = summaries.records(store, Scope(since, until, service, release))
+    # Runs that arrived at one moment stay in one response, so that a time is enough to go on from.
+    for arrival, runs in groupby(records, lambda run: run.first_arrival):
+        if room <= 0:
+            part.next_since = arrival
+            break
+        for run in runs:
+            with store.read() as connection:
+                first_events = events.of_run(connection, run.id, limit=max(0, room))
+            part.runs.append((recording_of(store, run), first_events))
+            room -= 1 + len(first_events)
+    return _json(part)
+
+
+@router.get("/{run_id}")
+def get_recording(run: RunDep, context: ContextDep, cursor: Position = 0) -> Response:
+    """More of a run's events, each with its index, from the index `cursor`."""
+    with context.store.read() as connection:
+        return _json(EventsPart(events.of_run(connection, run.id, cursor, limit=EVENTS_PER_RESPONSE)))
+
+
+def _json(part: msgspec.Struct) -> Response:
+    return Response(msgspec.json.encode(part), media_type="application/json")
