@@ -35,6 +35,7 @@ CONTENT_SETTINGS = (
     ContentSetting(
         "Anthropic SDK", "anthropic", "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE", "content", "anthropic"
     ),
+    ContentSetting("Claude Code", "claude_agent_sdk", "OTEL_LOG_TOOL_DETAILS", "1", "claude_agent_sdk"),
 )
 _OFF = ("0", "false", "no", "off", "none", "no_content")
 _HIDING_WHEN_ON = ("OPENINFERENCE_HIDE_INPUTS", "OPENINFERENCE_HIDE_OUTPUTS")

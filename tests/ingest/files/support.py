@@ -27,3 +27,13 @@ def read_records(folder, *files):
 
 def kinds(events):
     return [event.kind for event in events]
+
+
+def with_each_value_replaced(value):
+    """Yield copies of a JSON value, each with a value of another type in one place."""
+    yield from (None, 7, "x", [[]], {"a": []})
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        for variant in with_each_value_replaced(value[key]):
+            changed = value.copy()
+            changed[key] = variant
+            yield changed

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.ingest.files.support import LOGS, kinds, read_log, read_records, records_of
+from mastwatch.ingest.files import read_events
+from tests.ingest.files.support import LOGS, kinds, read_log, read_records, records_of, with_each_value_replaced
 from tests.support.otlp import analyse, by_run, of_kind
 
 
@@ -24,6 +25,11 @@ def test_usage_that_claude_code_writes_after_a_result_still_counts():
     assert kinds(events) == ["message", "model", "tool", "tool"]
     assert (total(events, "input_tokens"), total(events, "output_tokens")) == (1000, 300)
     assert [event.duration for event in events[2:]] == pytest.approx([0.01, 0.01], abs=1e-3)
+
+
+def test_a_cache_write_for_an_hour_costs_twice_the_input():
+    [run], _ = analyse(read_log("claude-one-hour-cache.jsonl"))
+    assert run.dollars == pytest.approx(0.60)
 
 
 def test_a_subagent_in_progress_lines_is_a_run_of_its_own():
@@ -226,3 +232,23 @@ def test_openhands_token_counts_come_from_its_base_state(tmp_path):
     (tmp_path / "events" / "event-1.json").write_text(json.dumps(action | {"llm_response_id": "r"}))
     model, _ = read_log(tmp_path)
     assert (model.model, model.input_tokens, model.output_tokens) == ("m", 100, 20)
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        records_of("claude-subagent-in-progress-lines.jsonl")[:4],
+        records_of("codex-subagent.jsonl"),
+        list(gemini_lines(1)),
+        [atif(atif_step("a", results=[{"content": "ok"}], metrics={"cost_usd": 1}), subagent_trajectories=[atif()])],
+        json.loads((LOGS / "openhands-running-and-error.json").read_text()),
+    ],
+    ids=["Claude Code", "Codex", "Gemini CLI", "ATIF", "OpenHands"],
+)
+def test_a_value_of_any_other_type_in_any_place_is_no_crash(tmp_path, records):
+    for position, record in enumerate(records):
+        for damaged in with_each_value_replaced(record):
+            lines = [*records[:position], damaged, *records[position + 1 :]]
+            (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
+            problems = []
+            assert list(read_events([tmp_path], problems.append)) or problems or lines == [[[]]]

@@ -11,6 +11,7 @@ from langchain_core.tools import StructuredTool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
 from mastwatch.ingest.files import read_events
+from tests.ingest.files.support import with_each_value_replaced
 from tests.support.otlp import analyse, by_run, of_kind
 
 PROMPT, TASK, ANSWER = "Act in one ```bash block.", "Why does the import fail?", "A module is missing."
@@ -288,16 +289,8 @@ def test_a_loop_pages_once_for_its_tool(read, write):
 
 @every_format
 def test_a_value_of_any_other_type_in_any_place_is_no_crash(tmp_path, write):
-    def variants(value):
-        yield from (None, 7, "x", [[]], {"a": []})
-        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-            for variant in variants(value[key]):
-                changed = value.copy()
-                changed[key] = variant
-                yield changed
-
     records = list(write(HEALTHY[:1]))
-    damaged = [variant for record in records for variant in variants(record)]
+    damaged = [variant for record in records for variant in with_each_value_replaced(record)]
     (tmp_path / "log").write_text("\n".join(map(json.dumps, records + damaged)))
     problems = []
     assert analyse(list(read_events([tmp_path], problems.append)))[0]
