@@ -25,11 +25,12 @@ VOCABULARY = {
 # Each imports only what comes before it.
 LAYERS = [
     *("privacy", "progress", "detectors", "engine", "providers", "ingest", "store", "metrics", "background"),
-    *("alerts", "judge", "review", "server", "hooks", "cli"),
+    *("alerts", "judge", "review", "server", "hooks", "proxy", "cli"),
 ]
 MAY_IMPORT = {name: set() for name in VOCABULARY} | {name: set(LAYERS[: at + 1]) for at, name in enumerate(LAYERS)}
 # Hooks run in other people's processes, so they get only the parts that do no I/O of their own.
 MAY_IMPORT["hooks"] = MAY_IMPORT["ingest"] | {"hooks"}
+MAY_IMPORT["proxy"] = MAY_IMPORT["hooks"] | {"proxy"}
 
 
 def imported_parts(path):

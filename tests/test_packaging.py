@@ -74,3 +74,21 @@ def test_the_clients_dependencies_suffice_for_hooks_and_guard_and_a_command_says
     assert "model" in {event.kind for event in sink.received()}
     (line,) = done.stderr.splitlines()
     assert line.endswith("pip install mastwatch")
+
+
+RUNS_A_COMMAND = """
+import mastwatch.cli
+mastwatch.cli.distributions = lambda name: []
+sys.argv[1:] = ["run", "--endpoint", "none", "--guard", "nudge", "--", "echo", "ran"]
+mastwatch.cli.main()
+"""
+
+
+def test_run_works_with_the_clients_proxy_extra_and_names_it_when_it_is_missing():
+    extra = CLIENT["optional-dependencies"]["proxy"]
+    assert set(extra) <= set(FULL["dependencies"])
+    done = run_with_only([*CLIENT["dependencies"], *extra], RUNS_A_COMMAND)
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    done = run_with_only([*CLIENT["dependencies"], "typer"], RUNS_A_COMMAND)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.endswith("pip install 'mastwatch-client[proxy]'\n")

@@ -34,21 +34,25 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(root)
     modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_"}
     for name in [only] if only in modules else modules:
-        command = importlib.import_module(f"{__name__}.{modules[name]}").command
+        module = importlib.import_module(f"{__name__}.{modules[name]}")
+        command = module.command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(command)
     return app
 
 
 def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else None
     try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="mastwatch")
+        build_app(name)(prog_name="mastwatch")
     except ModuleNotFoundError as error:
         if any(distributions(name="mastwatch")):
             raise
-        sys.exit(
-            f"mastwatch: this command needs {error.name}, which mastwatch-client leaves out. "
-            "Install the whole product: pip install mastwatch"
+        remedy = (
+            "Install its `proxy` extra: pip install 'mastwatch-client[proxy]'"
+            if name in ("run", "proxy")
+            else "Install the whole product: pip install mastwatch"
         )
+        sys.exit(f"mastwatch: this command needs {error.name}, which mastwatch-client leaves out. {remedy}")

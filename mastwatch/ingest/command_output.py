@@ -55,8 +55,12 @@ def gemini_result(parts: object, status: object) -> Event:
     response = dig(parts, 0, "functionResponse", "response")
     text = result_text((first(response, "error", "output") or response) if isinstance(response, dict) else parts)
     result = Event(kind="tool", result=text, error=status in ("error", "cancelled"))
-    # A command is a success to Gemini CLI whatever its exit code, which ends its output along with its process id.
-    if text and _GEMINI_PROCESS_IDS.search(footer := text[-_GEMINI_FOOTER_CHARS:]):
+    read_gemini_footer(result)
+    return result
+
+
+def read_gemini_footer(result: Event) -> None:
+    """A command is a success to Gemini CLI whatever its exit code, which ends its output along with its process id."""
+    if (text := result.result) and _GEMINI_PROCESS_IDS.search(footer := text[-_GEMINI_FOOTER_CHARS:]):
         result.result = text[:-_GEMINI_FOOTER_CHARS] + _GEMINI_PROCESS_IDS.sub("", footer)
         result.error = result.error or _GEMINI_FAILURE.search(footer) is not None
-    return result

@@ -17,6 +17,8 @@ from mastwatch.providers.usage import Usage
 from mastwatch.values import dig, label
 
 _MAX_SYSTEM_MESSAGES = 16
+_LONG_FIELDS = ("tools", "system", "instructions", "systemInstruction", "system_instruction")
+_UNDECODED_FIELDS: msgspec.json.Decoder[dict[str, Any]] = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class Request(msgspec.Struct, kw_only=True):
@@ -38,6 +40,11 @@ class Request(msgspec.Struct, kw_only=True):
     """The reply must call one given tool, which is also how structured output is asked for."""
     in_background: bool = False
     """The reply is fetched by a later request."""
+
+    @property
+    def has_tools(self) -> bool:
+        # Undecoded JSON this short is `null` or an empty list.
+        return len(self.tools) > len("null") if isinstance(self.tools, msgspec.Raw) else bool(self.tools)
 
     def system_messages(self) -> range:
         """Return the positions of the system messages that the history begins with."""
@@ -142,8 +149,17 @@ class Api(ABC):
         """Return an error in the shape that the API's clients expect."""
 
     def decode_request(self, body: bytes, path: str = "") -> Request:
-        """Read a request's JSON, leaving its messages, system prompt and tools undecoded until they are needed."""
-        return self.read_request(msgspec.structs.asdict(self._decoder.decode(body)), path)
+        """Read a request's JSON, leaving its messages, system prompt and tools undecoded until they are needed.
+
+        Raises `ValueError` or `RecursionError` if it is not the JSON of a request.
+        """
+        try:
+            return self.read_request(msgspec.structs.asdict(self._decoder.decode(body)), path)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # Only the standard parser takes the half of an emoji that JavaScript's `slice` leaves.
+            return self.read_request(msgspec.convert(json.loads(body), dict[str, Any]), path)
 
     def advised(self, history: History, advice: Mapping[int, str]) -> list[Any]:
         """Return the history's items, with each piece of advice in the item at its position."""
@@ -154,11 +170,11 @@ class Api(ABC):
 
     def advised_request(self, body: bytes, advice: Mapping[int, str]) -> bytes:
         """Return a request's JSON with advice in its history. Every other item and field keeps its bytes."""
-        fields: dict[str, Any] = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         items = self.advised(self.decode_request(body).history, advice)
-        # A message may hold half of a surrogate pair, which only the standard encoder writes.
-        written = [each if isinstance(each, msgspec.Raw) else msgspec.Raw(json.dumps(each)) for each in items]
-        return msgspec.json.encode(fields | {self.history_field: written})
+        try:
+            return msgspec.json.encode(_UNDECODED_FIELDS.decode(body) | {self.history_field: items})
+        except msgspec.DecodeError:
+            return json.dumps(json.loads(body) | {self.history_field: items}).encode()
 
     def history(self, body: Mapping[str, Any]) -> History:
         given = body.get(self.history_field)
@@ -171,9 +187,6 @@ class Api(ABC):
         fields: list[Any] = [(self.history_field, list[msgspec.Raw] | str | dict[str, Any] | None, None)]
         fields += [(name, msgspec.Raw if name in _LONG_FIELDS else Any, None) for name in self.read_fields]
         return msgspec.json.Decoder(msgspec.defstruct("Body", fields))
-
-
-_LONG_FIELDS = ("tools", "system", "instructions", "systemInstruction", "system_instruction")
 
 
 def error_text(error: object) -> str | None:

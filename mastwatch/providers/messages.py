@@ -155,6 +155,9 @@ def _call(raw: dict[str, Any]) -> Event:
 
 def _result(raw: dict[str, Any]) -> Event:
     value = first(raw, *_RESULT_KEYS)
+    # Gemini's results must be objects, so a client wraps plain text in one.
+    if "type" not in raw and "response" in raw and isinstance(value, dict) and len(value) == 1:
+        value = label(first(value, "output", "error")) or value
     return Event(
         kind="tool",
         tool=label(first(raw, "name", "toolName")) or None,

@@ -1,0 +1,106 @@
+"""`mastwatch run`"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import httpx
+import typer
+
+from mastwatch.cli._proxy_options import (
+    BudgetOption,
+    GuardOption,
+    ServiceOption,
+    UpstreamOption,
+    allow_many_connections,
+    load_settings,
+    start_watching,
+)
+from mastwatch.cli._run_summary import RunSummary
+from mastwatch.cli._shared import ConfigOption, fail
+from mastwatch.conventions import STOPS_PATH
+from mastwatch.hooks import _client
+from mastwatch.hooks._connection import DEFAULT_ENDPOINT, Connection
+from mastwatch.proxy.child import STOPPED_EXIT_CODE, Child, exit_as
+from mastwatch.proxy.programs import arrange
+from mastwatch.proxy.runs import Runs
+from mastwatch.proxy.upstreams import Upstreams
+from mastwatch.values import dig, parsed
+
+if TYPE_CHECKING:
+    from mastwatch.proxy.server import Proxy
+
+# Everything from the command's name on is the command's own, with or without `--` before it.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def command(
+    arguments: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="The command and its arguments.")],
+    service: ServiceOption = None,
+    name: Annotated[str | None, typer.Option(help="Of each run and its agent.", show_default="the command's")] = None,
+    guard: GuardOption = None,
+    budget: BudgetOption = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            envvar="MASTWATCH_ENDPOINT",
+            help="The service's URL, or `none` to report to no service.",
+            show_default="this machine's, if one is running",
+        ),
+    ] = None,
+    upstream: UpstreamOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Run a command in any language, and watch, nudge or stop its agents through their model calls."""
+    # Imported here so that `--help` need not load the HTTP server.
+    from mastwatch.proxy.server import Proxy
+
+    settings = load_settings(config, guard, budget)
+    has_service = endpoint != "none" if endpoint else _is_service(DEFAULT_ENDPOINT)
+    # With no guard, the detectors still run here, so that their findings can be printed.
+    start_watching(settings, guard, unguarded=lambda _: False, endpoint=endpoint, service=service, send=has_service)
+    runs = Runs(name or Path(arguments[0]).stem)
+    summary = RunSummary(runs, settings.detection.prices)
+    if _client.active and _client.active.guard:
+        _client.active.guard.on_finding = summary.add_finding
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        try:
+            upstreams = Upstreams.configured(upstream or (), os.environ)
+            child = Child(arrange(arguments, os.environ, upstreams, listener.getsockname()[1]))
+        except ValueError as error:
+            fail(str(error))
+        except OSError as error:
+            # These are the codes that a shell gives.
+            fail(f"cannot run {arguments[0]}: {error.strerror}", 127 if isinstance(error, FileNotFoundError) else 126)
+
+        def refused(reason: str, task: str) -> None:
+            summary.add_stop(reason)
+            child.note_refusal(task)
+
+        runs.on_refusal = refused
+        allow_many_connections()
+        code = asyncio.run(_serve_until_exit(child, Proxy(upstreams, runs), listener))
+
+    summary.finish(was_ended=child.was_ended)
+    if _client.active and _client.active.sender:
+        _client.active.sender.finish()
+    exit_as(STOPPED_EXIT_CODE if child.was_ended or (code == 0 and runs.counts["runs_stopped"]) else code)
+
+
+async def _serve_until_exit(child: Child, proxy: Proxy, listener: socket.socket) -> int:
+    async with proxy.serving(listener):
+        return await child.wait()
+
+
+def _is_service(endpoint: str) -> bool:
+    """Any OpenTelemetry collector may have this port, and must not be sent prompts that nobody meant for it."""
+    try:
+        reply = Connection(endpoint).post(STOPS_PATH, b'{"runs": []}', "application/json")
+    except (httpx.RequestError, ValueError):
+        return False
+    return dig(parsed(reply.text), "stop") is not None

@@ -1,0 +1,182 @@
+"""The runs that the proxy has open. No client says that its run is over, so a run ends when it has been quiet."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mastwatch.bounded import Table, keep_latest
+from mastwatch.events import Event, as_value
+from mastwatch.hooks._exchange import MAX_CONVERSATIONS, Conversation
+from mastwatch.hooks._recorder import Recorder
+from mastwatch.hooks._scope import Scope
+from mastwatch.hooks._shield import RunStopped
+from mastwatch.providers.conversations import Conversations
+
+ANSWERED_SECONDS = 30.0
+"""How long a run stays open after the model's answer, or after an error, for the client to go on or try again."""
+WAITING_SECONDS = 3600.0
+"""How long it stays open for a tool's result."""
+NAMED_SECONDS = 600.0
+"""How long a run that a header names stays open between requests, and how long a stopped session stays stopped."""
+MAX_RUNS = 5_000
+_MAX_AGENTS = 256
+_MAX_RECENT_CALLS = 16
+_MAX_ANSWERED = 256
+_TASK_CHARS = range(16, 20_000)
+"""The lengths of an argument that may be the task of a sub-agent."""
+
+
+class ProxiedConversation(Conversation):
+    def __init__(self, agent: str, session: str, thread: str) -> None:
+        super().__init__(agent)
+        self.session, self.thread = session, thread
+        self.live: LiveRun | None = None
+        self.tools = ""
+        """A digest of its tools, or empty if it has none."""
+        self.is_side_call = False
+        """The client asks it on the side, as it does for a session's title. It is not an agent's work."""
+        self.is_working = False
+        """It has a request in flight, or the model awaits something."""
+        self.written_action: str | None = None
+        """The latest reply, if it may hold an action written as text."""
+
+
+class Delegation(NamedTuple):
+    """A recent tool call with an argument that could be the task of a sub-agent."""
+
+    agent: str
+    tasks: list[str]
+    sub_agent: str
+
+
+class LiveRun:
+    def __init__(self, recorder: Recorder, *, is_named: bool) -> None:
+        self.recorder: Recorder | None = recorder
+        """`None` once the run has ended, which frees its guard."""
+        self.is_named = is_named
+        self.conversations: dict[ProxiedConversation, None] = {}
+        self.in_flight = 0
+        self.last_active = time.monotonic()
+        self.error: BaseException | str | None = None
+        """What the run ends with if nothing more comes."""
+        self.stop_reason: str | None = None
+        self.answered: dict[tuple[str | None, int], None] = {}
+        """The latest results, by call id and hash, which a branch of a conversation will repeat."""
+        self._delegations: deque[Delegation] = deque(maxlen=_MAX_RECENT_CALLS)
+
+    def join(self, conversation: ProxiedConversation) -> Recorder:
+        assert self.recorder
+        conversation.live, conversation.scope = self, Scope(self.recorder, joined=True)
+        keep_latest(self.conversations, conversation, None, _MAX_AGENTS)
+        return self.recorder
+
+    def note_call(self, agent: str, call: Event) -> None:
+        arguments = as_value(call.args)
+        if isinstance(arguments, dict):
+            texts = {name: value.strip() for name, value in arguments.items() if isinstance(value, str)}
+            if tasks := [text for text in texts.values() if len(text) in _TASK_CHARS]:
+                named = (text for name, text in texts.items() if "agent" in name.lower() and text.isidentifier())
+                self._delegations.append(Delegation(agent, tasks, next(named, call.tool or "")))
+
+    def note_result(self, result: Event) -> bool:
+        """Return whether the result is new to the run."""
+        key = result.call_id, hash(result.result)
+        is_new = key not in self.answered
+        keep_latest(self.answered, key, None, _MAX_ANSWERED)
+        return is_new
+
+    def delegation_of(self, task: str) -> Delegation | None:
+        """Return the call that gave this task.
+
+        A client puts its own context before a task, or a template around it. A summary of the session quotes
+        arguments too, but each is a small part of it.
+        """
+        task = task.rstrip()
+        for delegation in reversed(self._delegations):
+            if any(task.endswith(each) or (3 * len(each) >= len(task) and each in task) for each in delegation.tasks):
+                return delegation
+        return None
+
+    def free_name(self, name: str) -> str:
+        """Number the agents of one kind that work at the same time, or their steps would look like one agent's."""
+        taken = {each.agent for each in self.conversations if each.is_working}
+        numbered = (f"{name} {number}" for number in range(2, _MAX_AGENTS + 3))
+        return next(each for each in (name, *numbered) if each not in taken)
+
+    def is_over(self, now: float) -> bool:
+        quiet = now - self.last_active
+        if self.in_flight or quiet < (NAMED_SECONDS if self.is_named else ANSWERED_SECONDS):
+            return False
+        return quiet >= WAITING_SECONDS or not any(each.is_working for each in self.conversations)
+
+    def end(self) -> None:
+        recorder, self.recorder = self.recorder, None
+        for conversation in self.conversations:
+            conversation.leave_run()
+        self.conversations, self.answered = {}, {}
+        self._delegations.clear()
+        if recorder:
+            recorder.end(self.error)
+        self.error = None
+
+
+class Runs:
+    """Everything that the proxy remembers between requests. It is used from one thread."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        """Of a run and of its agent, unless headers name them."""
+        self.conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
+        self.counts: Counter[str] = Counter()
+        self.on_model_call: Callable[[Event], None] | None = None
+        self.on_refusal: Callable[[str, str], None] | None = None
+        """Called with the reason and a digest of the task, each time that a request is refused."""
+        self._open: Table[LiveRun, None] = Table(MAX_RUNS)
+        self._sessions: Table[str, LiveRun] = Table(2 * MAX_RUNS)
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def open(self, recorder: Recorder, *, is_named: bool) -> LiveRun:
+        self.counts["runs"] += 1
+        live = LiveRun(recorder, is_named=is_named)
+        self.touch(live)
+        return live
+
+    def touch(self, live: LiveRun) -> None:
+        live.last_active = time.monotonic()
+        if live.recorder and (evicted := self._open.put(live, None)):
+            self.counts["runs_ended_early"] += 1
+            evicted[0].end()
+
+    def of_session(self, session: str) -> LiveRun | None:
+        """Return the session's open run, or the one that was stopped a short while ago."""
+        live = self._sessions.get(session)
+        if live and (live.recorder or (live.stop_reason and time.monotonic() - live.last_active < NAMED_SECONDS)):
+            return live
+        return None
+
+    def set_session(self, session: str, live: LiveRun) -> None:
+        self._sessions.put(session, live)
+
+    def stop(self, live: LiveRun, stop: RunStopped) -> None:
+        if live.stop_reason is None:
+            self.counts["runs_stopped"] += 1
+            live.stop_reason, live.error, live.last_active = stop.reason, stop, time.monotonic()
+            self._end(live)
+
+    def end_quiet(self, now: float) -> None:
+        for live, _ in self._open.items():
+            if live.is_over(now):
+                self._end(live)
+
+    def end_all(self) -> None:
+        for live, _ in self._open.items():
+            self._end(live)
+
+    def _end(self, live: LiveRun) -> None:
+        self._open.pop(live)
+        live.end()
