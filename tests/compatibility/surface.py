@@ -5,6 +5,7 @@ import inspect
 from typing import get_args
 
 import msgspec
+from prometheus_client import Counter
 from pydantic import BaseModel
 
 import mastwatch
@@ -14,7 +15,9 @@ from mastwatch.config import Settings
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
 from mastwatch.findings import Finding
+from mastwatch.judge.budget import BudgetMetrics
 from mastwatch.judge.metrics import JudgeMetrics
+from mastwatch.judge.opinion.metrics import SecondOpinionMetrics
 from mastwatch.server.api.runs import run_view
 from mastwatch.server.app import create_app
 from mastwatch.server.cluster.metrics import ClusterMetrics
@@ -83,6 +86,8 @@ def _routes(rig):
 
 def _metrics(metrics):
     JudgeMetrics(metrics, 1)
+    BudgetMetrics(metrics)
+    SecondOpinionMetrics(metrics, Counter("dollars", "", registry=None))
     ClusterMetrics(metrics)
     for family in metrics.registry.collect():
         if family.name.startswith("mastwatch_"):
