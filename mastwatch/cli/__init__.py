@@ -8,14 +8,15 @@ import sys
 from importlib.metadata import distributions
 from typing import TYPE_CHECKING
 
+from mastwatch.cli._listing import placeholder
 from mastwatch.conventions import VERSION
 
 if TYPE_CHECKING:
     import typer
 
 
-def build_app(only: str | None = None) -> typer.Typer:
-    """Return the application. Given a subcommand's name, load no other, so that it starts quickly."""
+def build_app(only: str | None = None, *, listing_only: bool = False) -> typer.Typer:
+    """Return the application. To start quickly, load `only` one subcommand, or none if they are only to be listed."""
     # `mastwatch-client` has no Typer, and must get as far as saying so.
     import typer
 
@@ -34,7 +35,11 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(root)
     modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_"}
     for name in [only] if only in modules else modules:
-        module = importlib.import_module(f"{__name__}.{modules[name]}")
+        path = f"{__name__}.{modules[name]}"
+        if listing_only and (described := placeholder(path)):
+            app.command(name)(described)
+            continue
+        module = importlib.import_module(path)
         command = module.command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
@@ -46,7 +51,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else None
     try:
-        build_app(name)(prog_name="mastwatch")
+        build_app(name, listing_only=sys.argv[1:] in ([], ["--help"], ["--version"]))(prog_name="mastwatch")
     except ModuleNotFoundError as error:
         if any(distributions(name="mastwatch")):
             raise

@@ -55,29 +55,9 @@ class Joiner:
         report = twins.model_report(observed) if observed.kind == "model" else None
         marks = twins.marks(observed) if report and not observed.session else ()
         twin = self._twin(report, marks) if report else None
-        if observed.continuation:
-            if self._links.get(observed.span):
-                return None
-            run = (twin and twin[0]) or self._conversation_of(observed, observed.continuation)
-        else:
-            run = self._own_run(observed, now, out) or (twin and twin[0]) or self._continued(observed)
+        run = self._run_for(observed, twin[0] if twin else None, now, out)
         if run is None:
-            # A client may send many conversations through a gateway in one trace.
-            run = self._begin(observed.span if observed.continuation else observed.session or observed.trace, observed)
-            if _is_stray(observed):
-                out.blind_spots["run_split"] += 1
-            run.is_new(observed.span)
-        elif (observed.end <= run.began_after and run.began_after) or not run.is_new(observed.span):
             return None
-        elif run.ended is not None and observed.start > run.ended:
-            earlier, run = run, self._begin(run.key, observed)
-            run.execution, run.began_after = stable_id(run.key, observed.span), earlier.ended or 0.0
-            run.seen = earlier.seen
-        if observed.continuation:
-            # This marks the request as read, since it would not find its conversation again if it were sent twice.
-            self._links.put(observed.span, run.key, now)
-        elif run.key != observed.trace and not observed.session and self.runs.get(observed.trace) is None:
-            self._links.put(observed.trace, run.key, now)
         self._keep(run, now, out)
         if observed.channel and not run.is_first_report(observed):
             return None
@@ -91,13 +71,38 @@ class Joiner:
             if twin is None:
                 for mark in marks:
                     self._replies.put(mark, (run.key, report), now)
-            if step := observed.continuation:
-                self._conversations.expect_keys(
-                    step.owner, step.position, step.keys, run.key, failed=not observed.reply
-                )
+            if observed.continuation:
+                owner, position, keys = msgspec.structs.astuple(observed.continuation)
+                self._conversations.expect_keys(owner, position, keys, run.key, failed=not observed.reply)
             elif not observed.session:
                 self._offer(run, observed, now, is_twin=twin is not None)
             run.add_model(observed, report, out, twin[1] if twin else None)
+        return run
+
+    def _run_for(self, observed: Observation, run_of_twin: Run | None, now: float, out: Output) -> Run | None:
+        """Find or begin a call's run. Return `None` if the call has been read before."""
+        if observed.continuation:
+            # A gateway's request goes by its own span, since a client may send many conversations in one trace.
+            if observed.span in self._links:
+                return None
+            link = observed.span
+            run = run_of_twin or self._conversation_of(observed, observed.continuation)
+        else:
+            link = observed.session or observed.trace
+            run = self._own_run(observed, now, out) or run_of_twin or self._continued(observed)
+        if run is None:
+            run = self._begin(link, observed)
+            if _is_stray(observed):
+                out.blind_spots["run_split"] += 1
+            run.is_new(observed.span)
+        elif (observed.end <= run.began_after and run.began_after) or not run.is_new(observed.span):
+            return None
+        elif run.ended is not None and observed.start > run.ended:
+            earlier, run = run, self._begin(run.key, observed)
+            run.execution, run.began_after = stable_id(run.key, observed.span), earlier.ended or 0.0
+            run.seen = earlier.seen
+        if observed.continuation or (run.key != link and not observed.session and link not in self.runs):
+            self._links.put(link, run.key, now)
         return run
 
     def add_scope(self, observed: Observation, out: Output) -> None:
@@ -125,8 +130,8 @@ class Joiner:
             key = digest(run.service, next(iter(run.instructed.values())).hex())
             self._agent_names.put(key, name if self._agent_names.get(key) in (None, name) else "")
 
-    def _conversation_of(self, observed: Observation, step: Continuation) -> Run | None:
-        key, is_retry = self._conversations.take(step.owner, step.position) or ("", False)
+    def _conversation_of(self, observed: Observation, request: Continuation) -> Run | None:
+        key, is_retry = self._conversations.take(request.owner, request.position) or ("", False)
         if is_retry:
             # The results in its input were counted with the first attempt.
             results = observed.results()
