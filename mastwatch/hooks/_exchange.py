@@ -5,7 +5,9 @@ The hooks for the providers' own clients and the proxy both report through this.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import asyncio
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -18,6 +20,7 @@ from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import Scope, begin, current
 from mastwatch.hooks._shield import RunStopped
 from mastwatch.hooks._table import Table, note_eviction
+from mastwatch.hooks._values import shorten
 from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import Conversations, Position, hash_of, locate
 
@@ -45,6 +48,13 @@ def sending() -> Iterator[None]:
         _sending.reset(token)
 
 
+def _calling_context() -> Hashable:
+    try:
+        return id(asyncio.current_task())
+    except RuntimeError:
+        return threading.get_ident()
+
+
 class Asked(NamedTuple):
     """A tool call that a model asked for, and that has no result yet."""
 
@@ -68,6 +78,8 @@ class Conversation:
         """Of the history in the latest request."""
         self.instructions = ""
         """A digest of the system prompt and the tools that were last reported."""
+        self.sender: Hashable = None
+        """Where the latest request came from."""
         self.run_serial = -1
         """Of the run that the latest request was reported in."""
 
@@ -77,10 +89,11 @@ class Conversation:
 
     def abandon_calls(self) -> None:
         """Close the calls that will get no result. A run that goes on would take them for hung."""
-        asked, self.asked = self.asked, []
-        for each in asked:
+        for each in self.asked:
             if each.call:
                 each.call.abandon()
+        # If a result does come, and the provider stores the history, nothing else says what call it answers.
+        self.asked = [Asked(each.event) for each in self.asked]
 
     def leave_run(self, error: BaseException | str | None = None) -> None:
         """End the run, unless the conversation only joined it."""
@@ -104,8 +117,12 @@ class Exchange:
     conversation: Conversation
     run: Recorder
 
-    def __init__(self, request: Request, agent: str, key: str) -> None:
-        """`key` is a digest of the API key. Requests with different keys or users are never of one conversation."""
+    def __init__(self, request: Request, agent: str, key: str, sender: Hashable = None) -> None:
+        """`key` is a digest of the API key. Requests with different keys or users are never of one conversation.
+
+        `sender` helps to tell identical conversations apart. By default it is the calling thread and task.
+        """
+        self._sender = sender or _calling_context()
         self.agent, self.key = agent, key
         self.position: Position = locate(request)
         self.is_resent = self.is_over = False
@@ -128,6 +145,7 @@ class Exchange:
         if results and not (self.is_resent and conversation.run_serial == self.run.serial):
             self._report_results(request, results)
         conversation.abandon_calls()
+        conversation.asked, conversation.sender = [], self._sender
         conversation.length, conversation.run_serial = position.length, self.run.serial
         # A forced call is structured output, which nobody will answer, unless this client has just answered one.
         self.is_extraction = self._is_forced and not results
@@ -153,7 +171,7 @@ class Exchange:
         return conversation
 
     def take(self, accepts: Callable[[Conversation], bool] = lambda _: True) -> Conversation | None:
-        found = self.conversations.take(self.owner, self.position, accepts)
+        found = self.conversations.take(self.owner, self.position, accepts, lambda each: each.sender == self._sender)
         if found is None:
             return None
         conversation, self.is_resent = found
@@ -193,14 +211,13 @@ class Exchange:
             self.report_text(text)
         # The calls of a reply that was cut off are not made.
         is_whole = not (reply.is_cut or reply.is_pending or reply.error)
+        for call in calls:
+            shorten(call)
         conversation.asked = [Asked(call, self.start_tool(call) if is_whole else None) for call in calls]
         if reply.awaits_approval and not self.run.open_calls:
             self.run.pause(conversation.agent)
         if not (is_whole and ((calls and not self.is_extraction) or reply.is_unfinished or reply.awaits_approval)):
-            unanswered = conversation.asked
             self.finish(reply.error)
-            # The client may still answer them, and if the provider stores the history, it will not say what they were.
-            conversation.asked = unanswered
         self.expect(reply, failed=not is_whole)
 
     def fail(self, error: BaseException | str, *, will_retry: bool = False) -> None:
@@ -226,7 +243,7 @@ class Exchange:
         forgotten = self.conversations.expect(
             self.owner, self.position, reply, self.conversation, names=[self._stored_as], failed=failed
         )
-        if forgotten and forgotten.asked:
+        if forgotten and forgotten.run:
             note_eviction(MAX_CONVERSATIONS)
 
     def end_model(self, reply: Reply) -> None:

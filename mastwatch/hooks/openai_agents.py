@@ -24,6 +24,8 @@ from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import current
 from mastwatch.hooks._shield import RunStopped, shield
 from mastwatch.providers.advice import append_to_item
+from mastwatch.providers.history import plain
+from mastwatch.providers.messages import read_message
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 
@@ -56,11 +58,16 @@ class Hook(RunHooks[Any]):
                 end_model(
                     call, reply_text(response.output), output_size=size(response.output), **token_counts(response.usage)
                 )
+                if not workflow.trace_id:
+                    for item in response.output:
+                        for asked in read_message(plain(item)).calls:
+                            workflow.ask(agent.name, asked.tool, asked.args, asked.call_id or "")
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         with shield:
             if workflow := workflows.get(id(context.usage)):
-                workflow.start_tool(agent.name, tool.name, field(context, "tool_arguments"), _tool_key(context, tool))
+                args = field(context, "tool_arguments") or _built_in_arguments(workflow, tool)
+                workflow.start_tool(agent.name, tool.name, args, _tool_key(context, tool))
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
         with shield:
@@ -164,6 +171,13 @@ def _end_untraced(key: int, workflow: Workflow, error: BaseException | None) -> 
 def _model_key(context: RunContextWrapper[Any]) -> str | int:
     span = get_current_span()
     return span.span_id if span and span.trace_id in workflows else id(context)
+
+
+def _built_in_arguments(workflow: Workflow, tool: Tool) -> str | None:
+    """Hooks are not told the arguments of a built-in tool, such as the shell. Its calls run in the reply's order."""
+    names = tool.name, field(tool, "type")
+    call_id = next((call_id for call_id, asked in workflow.requested.items() if asked.tool in names), None)
+    return None if call_id is None else workflow.requested.pop(call_id).args
 
 
 def _tool_key(context: RunContextWrapper[Any], tool: Tool) -> str:

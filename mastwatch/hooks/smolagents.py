@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import wrapt
-from smolagents import ChatMessage, FinalAnswerStep, MultiStepAgent, agglomerate_stream_deltas
+from smolagents import AgentMaxStepsError, ChatMessage, FinalAnswerStep, MultiStepAgent, agglomerate_stream_deltas
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, system_prompt, text_of
@@ -97,7 +97,13 @@ class _Watcher:
             raise
         finally:
             self._invocation = None
-        invocation.end()
+        invocation.end(self._ran_out_of_steps())
+
+    @shielded
+    def _ran_out_of_steps(self) -> AgentMaxStepsError | None:
+        """An agent that has used all its steps raises nothing. It has the model write an answer, and returns that."""
+        error = field(next(reversed(self._agent.memory.steps), None), "error")
+        return error if isinstance(error, AgentMaxStepsError) else None
 
     @shielded
     def _report_answer(self, invocation: Invocation, answer: object) -> None:

@@ -217,14 +217,22 @@ class Conversations(Generic[T]):
         return forgotten[1][1] if forgotten else None
 
     def take(
-        self, owner: str, position: Position, accepts: Callable[[T], bool] = lambda _: True
+        self,
+        owner: str,
+        position: Position,
+        accepts: Callable[[T], bool] = lambda _: True,
+        prefers: Callable[[T], bool] = lambda _: False,
     ) -> tuple[T, bool] | None:
-        """Return the value kept for this request's conversation, and whether the request has been sent before."""
+        """Return the value kept for this request's conversation, and whether the request has been sent before.
+
+        Only a value that `accepts` is returned. `prefers` decides between conversations whose histories fit alike.
+        """
         scores: dict[int, int] = {}
         for key in keys_before(position):
             for ticket in self._tickets.get((owner, key)) or ():
                 if (entry := self._waiting.get(ticket)) and accepts(entry[1]):
-                    scores[ticket] = max(scores.get(ticket, 0), likeness(entry[0], position, key))
+                    fit = likeness(entry[0], position, key)
+                    scores[ticket] = max(scores.get(ticket, 0), fit and 2 * fit + prefers(entry[1]))
         # Conversations that nothing tells apart are taken in the order of their replies.
         for ticket in sorted(filter(scores.get, scores), key=lambda ticket: (-scores[ticket], ticket)):
             if entry := self._waiting.pop(ticket):

@@ -157,6 +157,6 @@ def _settle(reported: _Reported, *, cache_is_apart: bool = False) -> Usage:
     # A count was given apart if it exceeds its whole, or if the total is only reached with it.
     if cache_is_apart or cached > sent or unexplained in (cached, cached + reasoning):
         sent += cached
-    if reasoning > received or unexplained in (reasoning, cached + reasoning):
+    if reasoning > received or reported.total - sent - received >= reasoning:
         received += reasoning
     return Usage(sent, received, reported.cache_read, written, reasoning, reported.cache_write_1h)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from mastwatch.events import stable_id
@@ -16,6 +16,7 @@ _MAX_CHARS = 200
 class Caller(NamedTuple):
     key: str
     """A digest of the API key."""
+    connection: Hashable
     run: str = ""
     service: str = ""
     user: str = ""
@@ -25,7 +26,9 @@ class Caller(NamedTuple):
     """Which of a session's agents is calling, where the client says."""
 
 
-def identify(headers: Mapping[str, str], query: Iterable[tuple[str, str]]) -> tuple[Caller, list[str]]:
+def identify(
+    headers: Mapping[str, str], query: Iterable[tuple[str, str]], connection: Hashable
+) -> tuple[Caller, list[str]]:
     """Return the caller and its API keys."""
     named: dict[str, str] = {}
     for header, value in headers.items():
@@ -38,4 +41,5 @@ def identify(headers: Mapping[str, str], query: Iterable[tuple[str, str]]) -> tu
         elif name.endswith(("thread-id", "agent-id")) and "parent" not in name:
             named.setdefault("thread", value)
     keys = api_keys([*headers.items(), *query])
-    return Caller(stable_id(*keys), *(named.get(field, "")[:_MAX_CHARS] for field in Caller._fields[1:])), keys
+    names = {field: named[field][:_MAX_CHARS] for field in Caller._field_defaults if field in named}
+    return Caller(stable_id(*keys), connection, **names), keys

@@ -32,7 +32,7 @@ class ProxiedExchange(Exchange):
 
     def __init__(self, request: Request, caller: Caller, runs: Runs) -> None:
         request.user = caller.user or request.user
-        super().__init__(request, caller.agent or runs.name, caller.key)
+        super().__init__(request, caller.agent or runs.name, caller.key, caller.connection)
         self.conversations = runs.conversations
         self.owner = f"{self.owner} {caller.service} {caller.run}"
         self._caller, self._runs = caller, runs
@@ -109,7 +109,9 @@ class ProxiedExchange(Exchange):
             if said:
                 self.run.message(conversation.agent, said, role="system")
         else:
-            conversation.agent = earlier.agent if earlier else conversation.agent
+            if earlier:
+                # It may be a branch of that conversation. Advice is kept only where its message is the same.
+                conversation.agent, conversation.advice = earlier.agent, dict(earlier.advice)
             self._report_input(request, said)
 
     def _report_input(self, request: Request, said: str) -> None:

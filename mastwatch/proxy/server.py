@@ -10,6 +10,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
@@ -37,7 +38,7 @@ _BACKLOG = 1024
 class Proxy:
     def __init__(self, upstreams: Upstreams, runs: Runs, token: str | None = None) -> None:
         self._upstreams, self._runs, self._token = upstreams, runs, token
-        self._held_bytes = 0
+        self._held_bytes = _HeldBytes()
 
     @asynccontextmanager
     async def serving(
@@ -92,14 +93,17 @@ class Proxy:
             return _error(api, 404, "no_upstream", f"no upstream has this path; begin it with one of {names}")
         upstream, path = route
         self._runs.counts["requests"] += 1
-        try:
-            return await self._forward(request, upstream, path, upstream.url(path, query), api)
-        except UpstreamError as error:
-            self._runs.counts["upstream_failures"] += 1
-            return _error(api, 502, "upstream_unreachable", str(error))
-        except RunStopped as stop:
-            self._runs.counts["refused_requests"] += 1
-            return _error(api, 400, "run_stopped", stop.reason)
+        # The shield logs a fault's kind and place, and nothing of the request.
+        with shield:
+            try:
+                return await self._forward(request, upstream, path, upstream.url(path, query), api)
+            except UpstreamError as error:
+                self._runs.counts["upstream_failures"] += 1
+                return _error(api, 502, "upstream_unreachable", str(error))
+            except RunStopped as stop:
+                self._runs.counts["refused_requests"] += 1
+                return _error(api, 400, "run_stopped", stop.reason)
+        return _error(api, 502, "proxy_fault", "the request could not be forwarded; see the proxy's log")
 
     def _admit(self, request: web.Request, path: str) -> str | None:
         """Return the path without the token, or `None` if the request may not use the proxy."""
@@ -122,18 +126,19 @@ class Proxy:
             self._runs.counts["unwatched_websockets"] += 1
             log_once("websocket", "mastwatch forwards WebSockets, but cannot watch the model calls inside them")
             return await forwarding.forward_websocket(self._session, request, upstream, url, headers)
-        caller, keys = identify(request.headers, request.query.items())
+        peer = request.transport and request.transport.get_extra_info("peername")
+        caller, keys = identify(request.headers, request.query.items(), peer)
         body: bytes | AsyncIterator[bytes] | None = request.content.iter_any() if request.body_exists else None
-        watch, held = None, bytearray()
+        watch, held = None, _HeldBody(self._held_bytes)
         try:
-            if api and await self._hold(request.content, held):
-                watch, body = Watch(api, self._runs, caller, keys), bytes(held)
+            if api and await held.read(request.content):
+                watch, body = Watch(api, self._runs, caller, keys), held.take()
                 if advised := watch.request(path, body, headers.get(hdrs.CONTENT_ENCODING, "")):
                     body, headers[hdrs.CONTENT_LENGTH] = advised, str(len(advised))
                     headers.pop(hdrs.CONTENT_ENCODING, None)
             elif api:
                 self._runs.counts["oversized_requests"] += 1
-                body = _rest_after(bytes(held), request.content)
+                body = _rest_after(held.take(), request.content)
             elif (caller.key, RESPONSES.fetched_id(path) or "") in Exchange.in_background:
                 watch = Watch(RESPONSES, self._runs, caller, keys)
                 watch.await_background()
@@ -143,18 +148,39 @@ class Proxy:
                 watch.close(str(error))
             raise
         finally:
-            self._held_bytes -= len(held)
+            held.release()
             if watch:
                 watch.close()
 
-    async def _hold(self, content: aiohttp.StreamReader, held: bytearray) -> bool:
-        """Read a body into `held` while there is room. Return whether all of it fitted."""
+
+@dataclass
+class _HeldBytes:
+    count: int = 0
+
+
+class _HeldBody:
+    """A request's body, which counts towards the proxy's total until its response has ended."""
+
+    def __init__(self, total: _HeldBytes) -> None:
+        self._total, self._size = total, 0
+        self._chunks: list[bytes] = []
+
+    async def read(self, content: aiohttp.StreamReader) -> bool:
+        """Read while there is room. Return whether all of the body fitted."""
         while chunk := await content.readany():
-            held += chunk
-            self._held_bytes += len(chunk)
-            if len(held) > MAX_REQUEST_BYTES or self._held_bytes > MAX_HELD_BYTES:
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+            self._total.count += len(chunk)
+            if self._size > MAX_REQUEST_BYTES or self._total.count > MAX_HELD_BYTES:
                 return False
         return True
+
+    def take(self) -> bytes:
+        chunks, self._chunks = self._chunks, []
+        return b"".join(chunks)
+
+    def release(self) -> None:
+        self._total.count -= self._size
 
 
 async def _rest_after(start: bytes, content: aiohttp.StreamReader) -> AsyncIterator[bytes]:

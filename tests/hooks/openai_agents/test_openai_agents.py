@@ -9,12 +9,14 @@ import gc
 import pytest
 from agents import (
     Agent,
+    ApplyPatchTool,
     MaxTurnsExceeded,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
     RunHooks,
     Runner,
+    ShellTool,
     SQLiteSession,
     function_tool,
     set_trace_processors,
@@ -29,11 +31,13 @@ from mastwatch.hooks.openai_agents import Hook
 from tests.support.frameworks import (
     ANSWER,
     MAX_TURNS,
+    NUDGE,
     PROMPT,
     SUBTASK,
     TASK,
     HookContract,
     PauseContract,
+    Scripted,
     SubagentContract,
     get_order,
     story,
@@ -188,3 +192,35 @@ class TestHookWithTracingOff(Agents):
         await asyncio.sleep(0)
         gc.collect()
         assert [event.kind for event in sink.events("model", "run_end")] == ["model", "run_end"]
+
+
+class Editor:
+    def update_file(self, operation):
+        raise ValueError("The context does not match.")
+
+    create_file = delete_file = update_file
+
+
+BUILT_IN = {
+    "shell_call": (lambda: ShellTool(executor=lambda _: "make: no rule"), {"action": {"commands": ["make"]}}),
+    "apply_patch_call": (
+        lambda: ApplyPatchTool(editor=Editor()),
+        {"operation": {"type": "update_file", "path": "a.py", "diff": "-a\n+b"}},
+    ),
+}
+
+
+class TestBuiltInTools(Scripted):
+    @pytest.mark.parametrize("traced", [True, False], ids=["traced", "hooked"])
+    @pytest.mark.parametrize("kind", BUILT_IN)
+    async def test_a_loop_is_nudged_and_then_stopped(self, sink, kind, traced):
+        sink.watch(guard="nudge")
+        tool, fields = BUILT_IN[kind]
+        items = ({"type": kind, "id": f"item_{n}", "call_id": f"call_{n}", **fields} for n in range(MAX_TURNS))
+        self.model.script(TASK, (Reply(blocks=(item,)) for item in items))
+        model = OpenAIResponsesModel("scripted", AsyncOpenAI(base_url=f"{self.model.url}/v1", api_key="none"))
+        options = {} if traced else {"hooks": Hook(), "run_config": RunConfig(tracing_disabled=True)}
+        with pytest.raises(mastwatch.RunStopped):
+            await Runner.run(Agent("clerk", model=model, tools=[tool()]), TASK, max_turns=MAX_TURNS, **options)
+        assert sum(NUDGE in repr(request["input"][-1]) for request in self.model.requests) == 2
+        assert all(event.args for event in sink.events("tool"))

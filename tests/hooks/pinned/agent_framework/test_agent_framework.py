@@ -5,10 +5,13 @@ require_framework("agent_framework")
 
 import itertools
 
+import pytest
 from agent_framework import Agent, AgentSession, Message, tool
+from agent_framework.gemini import GeminiChatClient
 from agent_framework.openai import OpenAIChatCompletionClient
+from google import genai
 
-from examples.scripted_model import Reply
+from examples.scripted_model import OUTPUT_TOKENS, REASONING_TOKENS, Reply
 from mastwatch.hooks.agent_framework import Hook
 from tests.support.frameworks import (
     ANSWER,
@@ -53,6 +56,15 @@ class TestAgentFramework(HookContract, PauseContract, SubagentContract):
         self.model.script(TASK, [Reply(tool="get_order", args={"id": 1}), Reply(tool="get_lost"), Reply(ANSWER)])
         await self.ask(TASK)
         assert [(tool.tool, tool.error) for tool in sink.events("tool")] == [("get_order", True), ("get_lost", True)]
+
+    @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+    async def test_geminis_thinking_is_part_of_the_output(self, sink, stream):
+        gemini = genai.Client(api_key="none", vertexai=False, http_options={"base_url": self.model.url})
+        agent = Agent(GeminiChatClient(model="scripted", client=gemini), PROMPT, middleware=[Hook()])
+        running = agent.run(TASK, stream=stream)
+        await (running.get_final_response() if stream else running)
+        (call,) = sink.events("model")
+        assert (call.output_tokens, call.reasoning_tokens) == (OUTPUT_TOKENS, REASONING_TOKENS)
 
     async def test_a_stream_that_is_dropped_early_ends_its_run(self, sink):
         stream = self.build().run(TASK, stream=True)

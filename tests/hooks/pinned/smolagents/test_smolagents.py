@@ -60,6 +60,16 @@ class TestToolCallingAgent(HookContract, SubagentContract):
     async def ask_with_storeman(self):
         await self.ask(TASK, managed_agents=[build(self.model, ToolCallingAgent, "storeman")])
 
+    @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+    def test_a_run_that_uses_all_its_steps_has_failed_and_the_next_has_not(self, sink, stream):
+        self.model.script(TASK, [self.lookup("A-1"), self.lookup("A-2"), Reply("I ran out."), self.answer(ANSWER)])
+        agent = watched(build(self.model, ToolCallingAgent))
+        for reset in (True, False):
+            answer = agent.run(TASK, stream=stream, max_steps=2, reset=reset)
+            assert list(answer) if stream else answer
+        ends = [(event.error, event.result) for event in sink.events("run_end")]
+        assert ends == [(True, "AgentMaxStepsError: Reached max steps."), (False, None)]
+
     def test_anything_else_is_refused(self):
         with pytest.raises(TypeError, match="smolagents agent, not str"):
             watched("clerk")
