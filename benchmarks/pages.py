@@ -14,10 +14,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from mastwatch.engine.record import RunRecord
-from mastwatch.events import stable_id
+from mastwatch.events import Event, stable_id
 from mastwatch.findings import Finding
 from mastwatch.review.issues import tracking
-from mastwatch.store import Store, findings, runs
+from mastwatch.store import Store, events, findings, runs
 from mastwatch.store.database import STORE_FILE
 from tests.support.programs import eventually
 from tests.support.scenes import Team
@@ -46,9 +46,10 @@ def fill(store, count):
                 release=f"1.{first * RELEASES // count}",
                 user=f"customer-{chance.randrange(USERS)}",
                 conversation=f"chat-{number // 3}",
-                tags=("live", f"batch-{number // 100}"),
+                tags=("live", f"batch-{number // 100}", chance.choice(("prompt-a", "prompt-b"))),
                 agents=["planner", "clerk"],
                 tools=[f"get_item_{chance.randrange(TOOLS)}"],
+                events=1,
                 state="ended",
                 first_arrival=when,
                 last_arrival=when,
@@ -57,6 +58,7 @@ def fill(store, count):
         ]
         with store.write() as connection:
             runs.save(connection, records, "local")
+            events.save(connection, [(run, 0, _instructions(run)) for run in records])
             findings.save(connection, [_finding(run, level) for run in records for level in ("warning", "page")], when)
         while tracking.group_some(store, when, lambda *_: None):
             pass
@@ -64,6 +66,12 @@ def fill(store, count):
         # As autovacuum would have, in a store that grew over two weeks.
         with store.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")
+
+
+def _instructions(run):
+    rules = [f"Rule {number}: look up the order before you answer, and be brief." for number in range(30)]
+    text = "\n".join([*rules, f"This is the prompt of release {run.release}.", f"The customer is {run.user}."])
+    return Event(kind="instructions", agent="clerk", role="system", text=text, args='[{"name": "get_item"}]')
 
 
 def _finding(run, severity):
@@ -104,7 +112,10 @@ def pages_of(service):
         "runs with an old tag": "/api/v1/runs?tag=batch-2",
         "a run's page": f"/runs/{team.id}",
         "a conversation": "/conversation?id=chat-7",
-        "an issue's page (no limit)": f"/issues/{service.listing('issues', service='service-0')[0]['id']}",
+        "a comparison of releases": "/compare?service=service-0",
+        "a comparison of tags": "/compare?service=service-0&by=tag&before=prompt-a&after=prompt-b",
+        "a comparison in the API": "/api/v1/comparison?service=service-0",
+        "an issue's page": f"/issues/{service.listing('issues', service='service-0')[0]['id']}",
         "a search for two letters (no limit)": "/api/v1/runs?q=zz",
     }
 

@@ -20,7 +20,7 @@ CohortKind = Literal["release", "tag"]
 # So many runs of an agent are enough to tell the fixed parts of its prompt from those that vary.
 SAMPLES_PER_AGENT = 12
 MAX_SAMPLED_AGENTS = 50
-# A service may tag every run differently, so a list of cohorts is cut to the largest.
+# A list of cohorts is cut to so many: the latest releases, or the commonest tags.
 MAX_COHORTS = 2_000
 
 
@@ -206,13 +206,22 @@ def replace_summaries(
 def listing(connection: sa.Connection, kind: CohortKind, service: str | None = None) -> list[Cohort]:
     """Return the cohorts of one service or of all, in the order in which they were first seen."""
     table = cohort_days.c
-    count = sa.func.sum(table.runs)
-    query = sa.select(table.service, table.name, count, sa.func.min(table.first_seen)).where(table.kind == kind)
+    count, first = sa.func.sum(table.runs), sa.func.min(table.first_seen)
+    query = sa.select(table.service, table.name, count, first).where(table.kind == kind)
     if service is not None:
         query = query.where(table.service == service)
-    query = query.group_by(table.service, table.name).order_by(count.desc()).limit(MAX_COHORTS)
+    query = (
+        query.group_by(table.service, table.name)
+        .order_by((count if kind == "tag" else first).desc())
+        .limit(MAX_COHORTS)
+    )
     found = (Cohort(service, name, int(count), first) for service, name, count, first in connection.execute(query))
     return sorted(found, key=lambda cohort: (cohort.first_seen, cohort.name))
+
+
+def services(connection: sa.Connection) -> list[str]:
+    query = sa.select(cohort_days.c.service).where(cohort_days.c.kind == "release").distinct()
+    return sorted(connection.scalars(query))
 
 
 def totals(connection: sa.Connection, kind: CohortKind, service: str, name: str, since: float = 0.0) -> CohortTotals:

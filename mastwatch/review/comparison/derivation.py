@@ -150,6 +150,11 @@ class ReleaseHistory(msgspec.Struct):
             ranked.append((likeness, -abs(place - current), release.number))
         return f"{PREFIX}{max(ranked)[2]}"
 
+    @property
+    def changed_agents(self) -> set[str]:
+        """Only these agents' phrases can tell one release from another."""
+        return {agent for release in self.releases for agent in release.changes}
+
     def covers(self, began: float) -> bool:
         """Whether the release that was current at that time is still remembered."""
         return not self.releases or self.releases[0].number == 1 or self.releases[0].began <= began
@@ -176,7 +181,7 @@ class ReleaseHistory(msgspec.Struct):
 
 
 def pack(phrases: Iterable[int]) -> bytes:
-    return array("I", sorted(phrases)).tobytes()
+    return array("I", phrases).tobytes()
 
 
 def unpack(packed: bytes) -> set[int]:

@@ -50,11 +50,11 @@ class AgentDifference:
     status: Status
     prompt: list[Line]
     tools: list[Line]
-    """Each is empty if it is unchanged, or if the runs of one side did not report it."""
+    """Each is empty if it is unchanged, or could not be compared."""
     models_before: list[str]
     models_after: list[str]
-    unreported: list[str]
-    """Which of `prompt`, `tools` and `model` cannot be compared, because one side or both did not report it."""
+    not_compared: list[str]
+    """Which of `prompt`, `tools` and `model` a side did not report, or had no fixed part of."""
     runs_read: int
     """On the side with fewer. With only one or two runs, text that varies may be shown as a change."""
 
@@ -117,33 +117,40 @@ def differences(
 
 def _compare(agent: str, before: _Side, after: _Side) -> AgentDifference:
     if not (before.runs and after.runs):
-        prompt, tools = diff(before.prompts, after.prompts), diff(before.tools, after.tools)
+        prompt, tools = diff(before.prompts, after.prompts) or [], diff(before.tools, after.tools) or []
         status: Status = "only_before" if before.runs else "only_after"
         return AgentDifference(
             [agent], status, prompt, tools, before.models, after.models, [], before.runs + after.runs
         )
-    reported = {
-        "prompt": before.prompts and after.prompts,
-        "tools": before.instructions and after.instructions,
+    comparable_prompts = diff(before.prompts, after.prompts) if before.prompts and after.prompts else None
+    comparable_tools = diff(before.tools, after.tools) if before.instructions and after.instructions else None
+    compared = {
+        "prompt": comparable_prompts is not None,
+        "tools": comparable_tools is not None,
         "model": before.models and after.models,
     }
     difference = AgentDifference(
         [agent],
         "unchanged",
-        diff(before.prompts, after.prompts) if reported["prompt"] else [],
-        diff(before.tools, after.tools) if reported["tools"] else [],
+        comparable_prompts or [],
+        comparable_tools or [],
         before.models,
         after.models,
-        [part for part, on_both_sides in reported.items() if not on_both_sides],
+        [part for part, was_compared in compared.items() if not was_compared],
         min(before.runs, after.runs),
     )
     changed = difference.prompt or difference.tools or difference.model_changed
     return replace(difference, status="changed") if changed else difference
 
 
-def diff(texts_before: Sequence[str], texts_after: Sequence[str]) -> list[Line]:
-    """Compare the fixed parts of each side's texts. Return the changed lines with their context, or nothing."""
+def diff(texts_before: Sequence[str], texts_after: Sequence[str]) -> list[Line] | None:
+    """Compare the fixed parts of each side's texts, and return the changed lines with their context.
+
+    Return `None` if neither side has any fixed part, which does not show that nothing changed.
+    """
     before, after = Template(texts_before), Template(texts_after)
+    if before.lines == after.lines == [VARIES]:
+        return None
     lines: list[Line] = []
     for action, *ends in SequenceMatcher(None, before.lines, after.lines).get_opcodes():
         old, new = before.lines[ends[0] : ends[1]], after.lines[ends[2] : ends[3]]

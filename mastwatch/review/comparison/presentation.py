@@ -89,11 +89,13 @@ def agent_notes(agent: AgentDifference, before: str, after: str) -> list[str]:
             f"The model changed from {' and '.join(agent.models_before)} to {' and '.join(agent.models_after)}."
         )
     elif agent.status == "unchanged" and (
-        same := [part for part in ("prompt", "tools", "model") if part not in agent.unreported]
+        same := [part for part in ("prompt", "tools", "model") if part not in agent.not_compared]
     ):
         notes.append(f"Unchanged: {', '.join(same)}.")
-    if agent.unreported:
-        notes.append(f"Not reported on both sides: {', '.join(agent.unreported)}.")
+    if agent.not_compared:
+        notes.append(
+            f"Not compared, because it is not reported or differs in every run: {', '.join(agent.not_compared)}."
+        )
     if agent.status == "changed" and agent.runs_read < FEW_RUNS:
         notes.append(f"One side has only {counted(agent.runs_read, 'run')}, so text that varies may show as a change.")
     return notes
@@ -155,7 +157,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 def _agent_as_json(agent: AgentDifference) -> dict[str, Any]:
     plain = {
         name: getattr(agent, name)
-        for name in ("agents", "status", "models_before", "models_after", "unreported", "runs_read")
+        for name in ("agents", "status", "models_before", "models_after", "not_compared", "runs_read")
     }
     return plain | {"prompt": _diff_as_text(agent.prompt), "tools": _diff_as_text(agent.tools)}
 

@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 
 from mastwatch.events import as_text, as_value
 
@@ -19,8 +19,9 @@ VARIES = "⟨…⟩"
 FIXED_SHARE = 0.75
 # A phrase ends after about one word in this many.
 _PHRASE_WORDS = 3
-# Nearly all sentences of a prompt recur in every run, so their hashes are cached.
-_CACHED_SENTENCES = 4_096
+_LONGEST_LINE_CHARS = 300
+# Nearly all lines of a prompt recur in every run, so their hashes are cached.
+_CACHED_LINES = 4_096
 _LONGEST_CACHED_CHARS = 500
 
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=[。！？])")
@@ -63,11 +64,9 @@ def phrases(text: str) -> set[int]:
     Where a phrase ends depends only on its last word. So an edit changes only the phrases that it touches, and
     can be seen even in a sentence that also holds a customer's name.
     """
-    found: set[int] = set()
-    for line in text.splitlines():
-        for sentence in _SENTENCE_END.split(line):
-            found.update((_cached_phrases if len(sentence) <= _LONGEST_CACHED_CHARS else _phrases)(sentence))
-    return found
+    return set().union(
+        *((_cached_phrases if len(line) <= _LONGEST_CACHED_CHARS else _phrases)(line) for line in _lines(text))
+    )
 
 
 def name_as_phrase(name: str) -> int:
@@ -75,19 +74,21 @@ def name_as_phrase(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace"))
 
 
-def _phrases(sentence: str) -> tuple[int, ...]:
+def _phrases(line: str) -> tuple[int, ...]:
     found = []
-    whole = phrase = 0
-    for word in _words(sentence):
-        encoded = word.strip().encode(errors="replace") + b" "
-        whole, phrase = zlib.crc32(encoded, whole), zlib.crc32(encoded, phrase)
-        if zlib.crc32(encoded) % _PHRASE_WORDS == 0:
-            found.append(phrase)
-            phrase = 0
-    return tuple(filter(None, (*found, phrase, whole)))
+    for sentence in _SENTENCE_END.split(line):
+        whole = phrase = 0
+        for word in _words(sentence):
+            encoded = word.strip().encode(errors="replace") + b" "
+            whole, phrase = zlib.crc32(encoded, whole), zlib.crc32(encoded, phrase)
+            if zlib.crc32(encoded) % _PHRASE_WORDS == 0:
+                found.append(phrase)
+                phrase = 0
+        found += phrase, whole
+    return tuple(filter(None, found))
 
 
-_cached_phrases = lru_cache(_CACHED_SENTENCES)(_phrases)
+_cached_phrases = lru_cache(_CACHED_LINES)(_phrases)
 
 
 def _words(line: str) -> list[str]:
@@ -122,37 +123,50 @@ class Template:
     """The lines that nearly all of some runs' texts share, with `VARIES` where they differ."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        copies = Counter(texts)
         self._count = len(texts)
-        self._texts = [([_words(line) for line in text.splitlines() if line.strip()], n) for text, n in copies.items()]
-        self._common_pairs = self._common(
-            ([pair for words in text for pair in _pairs(words)], n) for text, n in self._texts
+        split = {text: list(_lines(text)) for text in set(texts)}
+        texts_as_lines = [split[text] for text in texts]
+        # Most lines are in every text, so each distinct line is worked on once.
+        words = {line: _words(line) for line in set(chain.from_iterable(split.values()))}
+        undated = {line: "".join(of_line) for line, of_line in words.items()}
+        self._texts = [{undated[line].strip() for line in lines} for lines in texts_as_lines]
+        verbatim = self._common(self._texts)
+        pairs = {line: _pairs(of_line) for line, of_line in words.items() if undated[line].strip() not in verbatim}
+        common_pairs = self._common(
+            (pair for line in lines for pair in pairs.get(line, ())) for lines in texts_as_lines
         )
-        outlines = [([self._outline(words) for words in text], n) for text, n in self._texts]
+        outline = undated | {line: _outline(words[line], of_line, common_pairs) for line, of_line in pairs.items()}
+        outlines = [[outline[line] for line in lines] for lines in texts_as_lines]
         fixed = self._common(outlines)
-        fullest = max(
-            (outline for outline, _ in outlines), key=lambda lines: len(fixed.intersection(lines)), default=[]
-        )
+        fullest = max(outlines, key=lambda lines: len(fixed.intersection(lines)), default=[])
         self.lines = _without_repeated_gaps(line if line in fixed else VARIES for line in fullest)
+        self._patterns = [line for line in self.lines if VARIES in line]
 
     def sometimes_has(self, line: str) -> bool:
         """Whether a line of another template is in enough of these texts that the two may differ only by chance."""
-        if any(fits(line, own) for own in self.lines):
+        if any(fits(line, pattern) for pattern in self._patterns):
             return True
-        having = sum(n for text, n in self._texts if any(fits("".join(words), line) for words in text))
+        if VARIES in line:
+            having = sum(any(fits(own, line) for own in text) for text in self._texts)
+        else:
+            having = sum(line.strip() in text for text in self._texts)
         return having > (1 - FIXED_SHARE) * self._count
 
-    def _common(self, texts: Iterable[tuple[Iterable[str], int]]) -> set[str]:
-        counts: Counter[str] = Counter()
-        for parts, copies in texts:
-            counts.update(dict.fromkeys(parts, copies))
+    def _common(self, texts: Iterable[Iterable[str]]) -> set[str]:
+        counts = Counter(chain.from_iterable(map(set, texts)))
         return {part for part, count in counts.items() if count >= FIXED_SHARE * self._count}
 
-    def _outline(self, words: Sequence[str]) -> str:
-        """Keep each word that usually stands beside one of the same neighbours."""
-        usual = (pair in self._common_pairs for pair in _pairs(words))
-        varying = {place for place, sides in enumerate(pairwise(usual)) if not any(sides)}
-        return "".join(_hide(words, varying))
+
+def _lines(text: str) -> Iterator[str]:
+    """Yield the lines that are not blank. A long paragraph gives a line for each sentence."""
+    for line in text.splitlines():
+        yield from filter(str.strip, _SENTENCE_END.split(line) if len(line) > _LONGEST_LINE_CHARS else [line])
+
+
+def _outline(words: Sequence[str], pairs: Sequence[str], common_pairs: set[str]) -> str:
+    """Keep each word that usually stands beside one of the same neighbours."""
+    usual = [pair in common_pairs for pair in pairs]
+    return "".join(_hide(words, {place for place, sides in enumerate(pairwise(usual)) if not any(sides)}))
 
 
 def fits(line: str, pattern: str) -> bool:
@@ -176,9 +190,9 @@ def words_of(line: str) -> list[str]:
     return _WORD.findall(line)
 
 
-def _pairs(words: Sequence[str]) -> Iterator[str]:
-    """Yield each two neighbours, counting the start and the end of the line as words."""
-    return map("\n".join, pairwise(["", *(word.strip() for word in words), ""]))
+def _pairs(words: Sequence[str]) -> list[str]:
+    """Return each two neighbours, counting the start and the end of the line as words."""
+    return list(map("\n".join, pairwise(["", *(word.strip() for word in words), ""])))
 
 
 def _without_repeated_gaps(lines: Iterable[str]) -> list[str]:

@@ -54,20 +54,22 @@ def read_setups(store: Store, run_ids: Sequence[str]) -> dict[str, Setups]:
 
 
 def _take(setups: dict[str, Setup], position: int, event: Event, *, with_phrases: bool) -> None:
-    if event.agent not in setups and len(setups) >= MAX_AGENTS:
-        return
-    setup = setups.setdefault(event.agent, Setup())
+    """Take an `instructions` or a `model` event, if it is its agent's first."""
+    setup = setups.get(event.agent) or Setup()
+    # The model that answered is preferred, since a gateway can change what an alias means.
+    model = event.response_model or event.model
     if event.kind == "instructions" and setup.instructions_at is None:
         setup.instructions_at = position
-        text = f"{event.text or ''}\n{_tools_as_text(event.args)}" if with_phrases else ""
-    elif event.kind == "model" and not setup.model and (model := event.response_model or event.model):
-        # The model that answered is preferred, since a gateway can change what an alias means.
-        setup.model = text = model
+        if with_phrases:
+            setup.phrases += pack(prompts.phrases(f"{event.text or ''}\n{_tools_as_text(event.args)}"))
+    elif event.kind == "model" and model and not setup.model:
+        setup.model = model
+        if with_phrases:
+            setup.phrases += pack([prompts.name_as_phrase(model)])
     else:
         return
-    if with_phrases:
-        new = {prompts.name_as_phrase(text)} if event.kind == "model" else prompts.phrases(text)
-        setup.phrases = pack(unpack(setup.phrases) | new)
+    if len(setups) < MAX_AGENTS:
+        setups[event.agent] = setup
 
 
 def summarise(
@@ -141,7 +143,10 @@ def _derive_releases(connection: sa.Connection, unnamed: Sequence[RunSummary]) -
                     changed_since[run.service] = min(since, changed_since.get(run.service, since))
     for run in unnamed:
         if (known := histories.get(run.service)) and (known.covers(run.began) or not run.release):
-            whole = {agent: unpack(setup.phrases) for agent, setup in run.setups.items() if setup.learned_from}
+            changed = known.changed_agents
+            whole = {
+                agent: unpack(one.phrases) for agent, one in run.setups.items() if one.learned_from and agent in changed
+            }
             run.release = known.release_of(whole, run.began)
     cohorts.save_histories(connection, {service: msgspec.msgpack.encode(histories[service]) for service in learned})
     for service, since in changed_since.items():

@@ -14,6 +14,9 @@ from mastwatch.server.web.rendering import PageRoute, render
 from mastwatch.store import ungrouped
 from mastwatch.store.cohorts import CohortKind
 
+# A service may tag each run differently. Any other release or tag can still be named in the address.
+OFFERED = 100
+
 router = APIRouter(route_class=PageRoute)
 
 
@@ -44,7 +47,9 @@ def comparison_page(request: Request, context: ContextDep, chosen: Annotated[Com
         "compare.html",
         chosen=chosen,
         choices=choices,
-        known=known[::-1],
+        known=[
+            one for place, one in enumerate(known[::-1]) if place < OFFERED or one.name in (chosen.before, chosen.after)
+        ],
         comparison=comparison,
         problem=problem,
         since=since,

@@ -19,7 +19,7 @@ class Choices:
 
     def __init__(self, connection: sa.Connection) -> None:
         seen = cohorts.listing(connection, "release")
-        self.services = sorted({cohort.service for cohort in seen})
+        self.services = cohorts.services(connection)
         self.services_by_release: dict[str, list[str]] = defaultdict(list)
         """The newest release comes first."""
         named = [cohort for cohort in seen if cohort.name]

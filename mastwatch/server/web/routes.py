@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from mastwatch.engine.record import State, trace_link
 from mastwatch.findings import Severity
+from mastwatch.review.comparison.compare import known_cohorts
 from mastwatch.review.issues import listing
 from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Position, RunDep, Seconds, Text
@@ -153,7 +154,7 @@ def issue_page(request: Request, context: ContextDep, issue: IssueDep) -> Respon
         details = listing.details(connection, issue)
         trend = listing.trends(connection, [issue], context.clock())[issue.id]
         active = active_silences(connection, context.clock())
-        releases = Choices(connection).releases_of(issue.service)
+        releases = [one.name for one in reversed(known_cohorts(connection, issue.service, "release")) if one.name]
     tools = [issue.tool] if issue.tool else []
     cause = listing.judged_cause(context.store, details.examples)
     return render(

@@ -88,3 +88,16 @@ def test_a_hotfix_takes_its_place_among_the_versions():
         "Main",
         None,
     ]
+
+
+def test_an_edit_in_a_long_paragraph_shows_its_sentence_alone():
+    paragraph = " ".join(f"Follow rule {letter} in every case." for letter in "abcdefghijklmnop")
+    edited = paragraph.replace("rule h in every", "rule h in no")
+    assert changed([paragraph], [edited]) == [
+        ("removed", "Follow rule h in every case."),
+        ("added", "Follow rule h in no case."),
+    ]
+
+
+def test_prompts_with_no_fixed_part_are_not_called_unchanged():
+    assert diff(["Sort the mail.", "Plan a trip."] * 6, ["Sort the post.", "Plan a trip."] * 6) is None
