@@ -23,7 +23,7 @@ def test_the_service_shows_them_until_a_run_matches(store):
     client = client_of(rig)
     assert unmatched_for(rig.context) == []
     rig.send(Script("a").busy(1) + Script("b", service="billing").busy(1))
-    assert unmatched_for(rig.context) == [BUDGET, OVERRIDE]
+    assert client.get("/api/v1/status").json()["unmatched"] == [BUDGET, OVERRIDE]
     assert BUDGET in client.get("/silences").text
     assert unmatched_for(rig.context.for_caller(rig.context.caller, ServiceScope.of(["shop*"]))) == [BUDGET]
     rig.send(Script("c", service="team-b-search").busy(1))

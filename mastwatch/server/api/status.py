@@ -12,6 +12,7 @@ from mastwatch.alerts import outbox
 from mastwatch.alerts.alert import trial_alert
 from mastwatch.conventions import VERSION
 from mastwatch.server.api.dependencies import ContextDep, Limit, Name, RunId
+from mastwatch.server.unmatched import unmatched_for
 from mastwatch.store import runs
 
 router = APIRouter(tags=["service"])
@@ -35,6 +36,7 @@ def status(context: ContextDep) -> dict[str, Any]:
         "blind_spots": context.visible_totals("mastwatch_blind_spots_total"),
         "not_understood": [each for each in context.senders.not_understood() if context.scope.covers(each.service)],
         "targets": [target.name for target in context.notifier.routing.for_scope(context.scope)],
+        "unmatched": unmatched_for(context),
         "judge": context.settings.judge.enabled,
         "caller": {"name": context.caller.actor.name, "rights": context.caller.rights},
     }

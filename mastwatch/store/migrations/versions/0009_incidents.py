@@ -35,7 +35,7 @@ def _converted(body: bytes) -> bytes | None:
     """Return the record's new form, or `None` if it has no open incident and so reads the same as it is."""
     try:
         run = msgspec.msgpack.decode(body, type=Fields)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError):
         # A record that was damaged before must not keep the rest of the store from opening.
         return None
     page = run.pop("page", None)
