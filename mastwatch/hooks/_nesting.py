@@ -8,7 +8,6 @@ previous one had started, and if none of them has returned. Calls that are merel
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mastwatch.bounded import Table
@@ -21,13 +20,8 @@ _MAX_CALLS = 4_096
 _LONGEST_ROUND_SECONDS = 180
 
 
-@dataclass(frozen=True, slots=True)
-class _Waiting:
-    calls: int
-    latest_start: float
-
-
-_waiting: Table[tuple[Hashable, int], _Waiting] = Table(_MAX_CALLS)
+_waiting: Table[tuple[Hashable, int], tuple[int, float]] = Table(_MAX_CALLS)
+"""By request and call: how many are waiting, and when the latest of them started."""
 _stops: Table[Hashable, tuple[float, Finding]] = Table(_MAX_CALLS)
 
 
@@ -36,10 +30,10 @@ def start_call(request: Hashable, call: int, chosen_at: float, now: float) -> in
 
     `call` is a hash of the tool and its arguments, and `chosen_at` is when the model began the reply that led to it.
     """
-    earlier = _waiting.get((request, call))
-    is_nested = earlier and now - _LONGEST_ROUND_SECONDS < earlier.latest_start <= chosen_at
-    waiting = earlier.calls if earlier and is_nested else 0
-    _waiting.put((request, call), _Waiting(waiting + 1, now))
+    waiting, latest_start = _waiting.get((request, call)) or (0, now)
+    if not now - _LONGEST_ROUND_SECONDS < latest_start <= chosen_at:
+        waiting = 0
+    _waiting.put((request, call), (waiting + 1, now))
     return waiting
 
 

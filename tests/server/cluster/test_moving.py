@@ -46,7 +46,7 @@ def test_every_table_is_copied_and_a_single_node_goes_on(single, tmp_path, datab
     single.send(script.busy(1_200) + script.stuck())
     single.send(script.stuck(1), after=10)
     assert single.rows(schema.inbox) == 0
-    samples = {sa.Text: "x", sa.Double: 0.5, sa.LargeBinary: b"\0\xff"}
+    samples = {sa.Text: "x", sa.Double: 0.5, sa.LargeBinary: b"\0\xff", sa.Boolean: True}
     filled = []
     with single.store.write() as connection:
         for table in schema.metadata.sorted_tables:
