@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from contextlib import suppress
 from enum import StrEnum
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from mastwatch.cli._shared import fail, settings_or_exit
+from mastwatch.cli.serve import GC_THRESHOLDS
 from mastwatch.config import Settings
 from mastwatch.hooks._watch import watch
 
@@ -69,8 +71,9 @@ def start_watching(settings: Settings, guard: GuardMode | None, *, unguarded: An
         fail(str(error))
 
 
-def allow_many_connections() -> None:
-    """Each stream takes two descriptors, and a shell's usual limit is 256 or 1,024."""
+def prepare_for_load() -> None:
+    gc.set_threshold(*GC_THRESHOLDS)
+    # Each stream takes two descriptors, and a shell's usual limit is 256 or 1,024.
     if os.name == "posix":
         import resource
 

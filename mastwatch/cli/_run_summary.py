@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from mastwatch.cli._shared import printable
@@ -26,7 +27,9 @@ class RunSummary:
         self._last_stop = ""
         # A command may draw on the terminal, so there the lines wait until it has exited.
         self._held: deque[str] | None = deque(maxlen=_MAX_HELD_LINES) if sys.stderr and sys.stderr.isatty() else None
-        runs.on_model_call = self._add_model_call
+        # The first price takes a quarter of a second to load, and no response should wait for that.
+        self._pricing = ThreadPoolExecutor(1)
+        runs.on_model_call = lambda call: self._pricing.submit(self._add_model_call, call)
 
     def add_finding(self, finding: Finding) -> None:
         if finding.severity != "info":
@@ -38,6 +41,7 @@ class RunSummary:
             self._say(reason)
 
     def finish(self, *, was_ended: bool) -> None:
+        self._pricing.shutdown()
         held, self._held = self._held or (), None
         for line in held:
             self._say(line)

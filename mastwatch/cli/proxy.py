@@ -19,8 +19,8 @@ from mastwatch.cli._proxy_options import (
     GuardOption,
     ServiceOption,
     UpstreamOption,
-    allow_many_connections,
     load_settings,
+    prepare_for_load,
     start_watching,
 )
 from mastwatch.cli._shared import ConfigOption, fail, printable
@@ -73,7 +73,7 @@ def command(
         logger.info("%s%s%s forwards to %s", address, "/TOKEN" * bool(token), each.local_path, each.origin)
     runs = Runs("assistant")
     runs.on_refusal = lambda reason, _task: logger.info("refused a request: %s", " ".join(printable(reason).split()))
-    allow_many_connections()
+    prepare_for_load()
     asyncio.run(_serve(upstreams, runs, token, listener, tls))
 
 

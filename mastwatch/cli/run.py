@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import httpx
 import typer
@@ -16,8 +17,8 @@ from mastwatch.cli._proxy_options import (
     GuardOption,
     ServiceOption,
     UpstreamOption,
-    allow_many_connections,
     load_settings,
+    prepare_for_load,
     start_watching,
 )
 from mastwatch.cli._run_summary import RunSummary
@@ -31,9 +32,8 @@ from mastwatch.proxy.runs import Runs
 from mastwatch.proxy.upstreams import Upstreams
 from mastwatch.values import dig, parsed
 
-if TYPE_CHECKING:
-    from mastwatch.proxy.server import Proxy
-
+# The light client may lack these, which must be known before the command is started.
+_SERVER_PACKAGES = ("aiohttp", "brotli", "zstandard")
 # Everything from the command's name on is the command's own, with or without `--` before it.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
@@ -56,9 +56,9 @@ def command(
     config: ConfigOption = None,
 ) -> None:
     """Run a command in any language, and watch, nudge or stop its agents through their model calls."""
-    # Imported here so that `--help` need not load the HTTP server.
-    from mastwatch.proxy.server import Proxy
-
+    for package in _SERVER_PACKAGES:
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(name=package)
     settings = load_settings(config, guard, budget)
     has_service = endpoint != "none" if endpoint else _is_service(DEFAULT_ENDPOINT)
     # With no guard, the detectors still run here, so that their findings can be printed.
@@ -83,8 +83,8 @@ def command(
             child.note_refusal(task)
 
         runs.on_refusal = refused
-        allow_many_connections()
-        code = asyncio.run(_serve_until_exit(child, Proxy(upstreams, runs), listener))
+        prepare_for_load()
+        code = asyncio.run(_serve_until_exit(child, upstreams, runs, listener))
 
     summary.finish(was_ended=child.was_ended)
     if _client.active and _client.active.sender:
@@ -92,8 +92,11 @@ def command(
     exit_as(STOPPED_EXIT_CODE if child.was_ended or (code == 0 and runs.counts["runs_stopped"]) else code)
 
 
-async def _serve_until_exit(child: Child, proxy: Proxy, listener: socket.socket) -> int:
-    async with proxy.serving(listener):
+async def _serve_until_exit(child: Child, upstreams: Upstreams, runs: Runs, listener: socket.socket) -> int:
+    # The server is loaded while the command starts up. Until then, the command's connections wait in the socket.
+    from mastwatch.proxy.server import Proxy
+
+    async with Proxy(upstreams, runs).serving(listener):
         return await child.wait()
 
 

@@ -311,13 +311,15 @@ class Exchange:
         for at, (digest, _) in list(given.items()):
             if at >= sent_before or history.summary(at).digest != digest:
                 del given[at]
-        place = self._place_for_advice(request)
+        place = self.place_for_advice(request)
         if place is not None and place not in given and (advice := self.run.advice(self.conversation.agent)):
             keep_latest(given, place, (history.summary(place).digest, advice), _MAX_ADVICE)
         return {at: advice for at, (_, advice) in given.items()}
 
-    def _place_for_advice(self, request: Request) -> int | None:
+    def place_for_advice(self, request: Request) -> int | None:
         """Return the position of the latest tool result among the new messages, or else of the user's latest."""
+        if request.is_compaction:
+            return None
         new = {at: request.history.message(at) for at in range(self.position.new_at, self.position.length)}
         with_results = [at for at, message in new.items() if message.results]
         return max(with_results or [at for at, message in new.items() if message.role == "user"], default=None)

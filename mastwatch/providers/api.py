@@ -29,7 +29,7 @@ class Request(msgspec.Struct, kw_only=True):
     tools: Any = None
     user: str = ""
     session: str = ""
-    """The client's own id for the session, where it puts one in the body."""
+    """The client's own id for the session."""
     conversation: str = ""
     """The id of a conversation that the provider stores."""
     follows: tuple[str, ...] = ()
@@ -38,6 +38,8 @@ class Request(msgspec.Struct, kw_only=True):
     """The provider stores the history, and the request holds only what is new."""
     forces_tool: bool = False
     """The reply must call one given tool, which is also how structured output is asked for."""
+    is_compaction: bool = False
+    """It asks for the history to be compacted, and not for the agent's next step."""
     in_background: bool = False
     """The reply is fetched by a later request."""
 

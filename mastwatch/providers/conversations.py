@@ -6,6 +6,7 @@ alone proves nothing, because some providers use the same call ids in every conv
 - the history opens with the same messages
 - the reply comes after the input that it answered
 - the reply has an id that looks random
+- the client gives the same session id
 
 Where a client has rewritten that input, it is enough that the opening, the system prompt and the length still fit.
 """
@@ -58,6 +59,8 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     inputs: tuple[str, ...]
     """Digests of the last inputs, one of which the next request will have as `before`."""
     follows: tuple[str, ...]
+    session: str = ""
+    """A digest of the client's session id, if it gives one."""
 
     @property
     def is_first(self) -> bool:
@@ -86,6 +89,7 @@ def locate(request: Request) -> Position:
         before=next(reversed(_inputs(history, range(reply_at)[-_MAX_INPUTS:])), ""),
         inputs=tuple(_inputs(history, range(length)[-_MAX_INPUTS:])),
         follows=request.follows,
+        session=request.session and digest(request.session),
     )
 
 
@@ -147,8 +151,9 @@ def likeness(earlier: Position, later: Position, key: str) -> int:
     """Say how surely `later` continues `earlier`, given that they share this key. 0 means that it does not."""
     same_opening, same_prompt = earlier.opening == later.opening, earlier.prompt == later.prompt
     same_input, fits = later.before in earlier.inputs, later.reply_at == earlier.length
+    same_session = bool(later.session) and earlier.session == later.session
     # Only a mark that looks random is a key by itself.
-    proofs = same_opening + same_input + (key in later.marks)
+    proofs = same_opening + same_input + same_session + (key in later.marks)
     if key.startswith("stored ") or proofs >= 2 or (same_opening and same_prompt and fits):
         return 1 + 4 * proofs + 2 * same_prompt + fits
     return 0

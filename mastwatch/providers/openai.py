@@ -163,7 +163,7 @@ class Responses(_OpenAI):
     def read_request(self, body: Mapping[str, Any], path: str = "") -> Request:
         history, previous = self.history(body), label(body.get("previous_response_id"))
         conversation = label(dig(body.get("conversation"), "id") or body.get("conversation"))
-        follows = [previous, conversation]
+        follows, is_compaction = [previous, conversation], False
         for at in reversed(range(len(history))[-_MAX_REFERENCES:]):
             role = history.summary(at).role
             if role == "assistant":
@@ -171,6 +171,7 @@ class Responses(_OpenAI):
             if role == "other":
                 item = history.item(at)
                 follows.append(label(item.get("approval_request_id") or item.get("id")))
+                is_compaction |= item["type"] == "compaction_trigger"
         return Request(
             history=history,
             model=label(body.get("model")),
@@ -181,6 +182,7 @@ class Responses(_OpenAI):
             follows=tuple(filter(None, follows)),
             is_partial=bool(previous or conversation),
             forces_tool=_forces_tool(body),
+            is_compaction=is_compaction,
             in_background=body.get("background") is True,
         )
 

@@ -10,7 +10,7 @@ import copy
 
 import msgspec
 
-from mastwatch.events import Event
+from mastwatch.events import Event, as_text
 from mastwatch.hooks._exchange import Asked, Exchange
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import begin
@@ -19,6 +19,7 @@ from mastwatch.ingest.command_output import read_gemini_footer, read_report
 from mastwatch.ingest.text_actions import answered_action
 from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import hash_of
+from mastwatch.providers.history import plain
 from mastwatch.proxy.callers import Caller
 from mastwatch.proxy.runs import LiveRun, ProxiedConversation, Runs
 
@@ -31,16 +32,18 @@ class ProxiedExchange(Exchange):
     conversation: ProxiedConversation
 
     def __init__(self, request: Request, caller: Caller, runs: Runs) -> None:
-        request.user = caller.user or request.user
+        request.user, request.session = caller.user or request.user, caller.session or request.session
         super().__init__(request, caller.agent or runs.name, caller.key, caller.connection)
         self.conversations = runs.conversations
         self.owner = f"{self.owner} {caller.service} {caller.run}"
         self._caller, self._runs = caller, runs
-        self._session = caller.session or request.session
+        self._session = request.session
         # A named run is one session, whatever sessions the client has within it.
         self._session_key = f"{self.owner} {'' if caller.run else self._session}" if caller.run or self._session else ""
         self._live: LiveRun | None = None
         self._is_branch = False
+        """It continues no conversation, and joins its session's run. Its results may have been reported before."""
+        self._is_new_agent = self._repeats_results = False
 
     def find(self, request: Request) -> ProxiedConversation:
         identity = self._session, self._caller.thread
@@ -64,7 +67,7 @@ class ProxiedExchange(Exchange):
             live = self._open_run(request, said)
         elif live is own:
             self.run = live.join(conversation)
-            self._report_input(request, "" if self.is_resent else said)
+            self._report_input(request, "" if self.is_resent else said, conversation)
         else:
             self._join_session(live, request, said)
         # A first request with no tools may be a side call that came before the agent's own, so it leads no session.
@@ -98,27 +101,28 @@ class ProxiedExchange(Exchange):
         if is_unnamed and has_tools and not conversation.tools and self.position.is_first:
             conversation.is_side_call, conversation.agent = True, SIDE_CALL_AGENT
         elif agents and (delegation or not in_thread):
+            self._is_new_agent = True
             if is_unnamed:
                 conversation.agent = live.free_name(delegation.sub_agent if delegation else _SUB_AGENT)
             self.run.handoff(
                 delegation.agent if delegation else agents[-1].agent, conversation.agent, reason=said or None
             )
-        elif earlier and self.position.length < earlier.length:
-            # The history was compacted. Its summary is not input from a person, which would excuse a repeat.
-            conversation.agent, earlier.is_working = earlier.agent, False
-            if said:
-                self.run.message(conversation.agent, said, role="system")
         else:
             if earlier:
                 # It may be a branch of that conversation. Advice is kept only where its message is the same.
                 conversation.agent, conversation.advice = earlier.agent, dict(earlier.advice)
-            self._report_input(request, said)
+            self._report_input(request, said, earlier)
 
-    def _report_input(self, request: Request, said: str) -> None:
+    def _report_input(self, request: Request, said: str, earlier: ProxiedConversation | None) -> None:
         """Report a user's turn, which for an agent that writes its actions as text is the result of one."""
         action = self.conversation.written_action
         if said and action and (answered := answered_action(action, said, request.prompt())):
             self.report_tool(Asked(answered[1]), answered[1])
+        elif earlier and self.position.length < earlier.length and not request.is_partial:
+            # The history was compacted. Its summary is not input from a person, which would excuse a repeat.
+            earlier.is_working = False
+            if said:
+                self.run.message(self.conversation.agent, said, role="system")
         elif said and not self.conversation.is_side_call:
             begin(self.run.name, said, within=self.run)
 
@@ -126,11 +130,17 @@ class ProxiedExchange(Exchange):
         """The size of the JSON, since the messages are not parsed."""
         if self.conversation.is_side_call:
             return None
-        items = (*request.history.items, request.system or "")
-        return sum(len(item) if isinstance(item, msgspec.Raw) else len(str(item)) for item in items)
+        items = request.history.items
+        if items and isinstance(items[0], msgspec.Raw):
+            return sum(map(len, items)) + len(request.system or "")
+        return len(as_text([*items, plain(request.system)]) or "")
 
     def advice(self, request: Request) -> dict[int, str]:
         return {} if self.conversation.is_side_call else super().advice(request)
+
+    def place_for_advice(self, request: Request) -> int | None:
+        """A branch from an earlier step, as for a summary, is thrown away, so the agent would not read the advice."""
+        return None if self._repeats_results else super().place_for_advice(request)
 
     def report_instructions(self, request: Request) -> None:
         if not self.conversation.is_side_call:
@@ -157,7 +167,10 @@ class ProxiedExchange(Exchange):
 
     def report_tool(self, asked: Asked, result: Event) -> None:
         live = self.conversation.live
-        if live and self._session_key and not live.note_result(result) and self._is_branch:
+        is_known = bool(live and self._session_key and not live.note_result(result))
+        # The results in a sub-agent's first request are from its parent's history.
+        if self._is_new_agent or (self._is_branch and is_known):
+            self._repeats_results = True
             return
         result = copy.copy(result)
         if not read_report(result):

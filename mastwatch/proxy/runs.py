@@ -131,7 +131,7 @@ class Runs:
         """Of a run and of its agent, unless headers name them."""
         self.conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
         self.counts: Counter[str] = Counter()
-        self.on_model_call: Callable[[Event], None] | None = None
+        self.on_model_call: Callable[[Event], object] | None = None
         self.on_refusal: Callable[[str, str], None] | None = None
         """Called with the reason and a digest of the task, each time that a request is refused."""
         self._open: Table[LiveRun, None] = Table(MAX_RUNS)

@@ -31,7 +31,7 @@ from mastwatch.proxy.watching import MAX_REQUEST_BYTES, Watch
 
 MAX_HELD_BYTES = 512 * 2**20
 """Of the request bodies that are held at once. Past it, requests are forwarded without being read."""
-_SWEEP_SECONDS = 2.0
+_SWEEP_SECONDS = 1.0
 _BACKLOG = 1024
 
 

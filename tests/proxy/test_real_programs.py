@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from examples import scripted_model
 from examples.scripted_model import Reply
 from tests.support.agents import KEY, NUDGE, ReactingModel, run_watched, stuck_on
 from tests.support.frameworks import require_framework
@@ -192,3 +193,30 @@ def test_codex_keeps_a_provider_of_its_own_and_its_own_flags(tmp_path):
     assert (done.returncode, done.stdout.strip()) == (0, "Done."), done.stderr
     assert ([request["model"] for request in own.requests], default.requests) == (["gpt-5"], [])
     assert "1 run, 1 model call" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
+def test_a_loop_is_followed_through_the_programs_own_compaction(name, tmp_path, monkeypatch):
+    start, tool, args = PROGRAMS[name]
+    compactions, steps = [], itertools.count(1)
+
+    def answer(request):
+        last = json.dumps(history(request)[-1])
+        monkeypatch.setattr(scripted_model, "INPUT_TOKENS", 100)
+        if "compaction_trigger" in last or "<summary>" in last:
+            compactions.append(request)
+            compacted = {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"}
+            return Reply(blocks=(compacted,)) if name == "codex" else Reply("<summary>It is missing.</summary>")
+        if (step := next(steps)) == 3:
+            # The program now takes its context for full.
+            monkeypatch.setattr(scripted_model, "INPUT_TOKENS", 990_000)
+        return Reply(tool=tool, args=args) if step < 20 else Reply("I give up.")
+
+    with ReactingModel(answer) as model, running_sink() as sink:
+        done = start(model, tmp_path, "--guard", "nudge", endpoint=sink.url)
+    events = sink.received()
+    assert (len(compactions), events[-1].stopped_by) == (1, "guard"), done.stderr
+    assert len({event.execution for event in events}) == 1
+    assert len([event for event in events if event.kind == "tool"]) == len(model.requests) - 1
+    assert not [event for event in events if (event.kind, event.role) == ("message", "user")]
+    assert (len(nudged_messages(compactions[0])), len(nudged_messages(model.requests[-1]))) == (0, 2)

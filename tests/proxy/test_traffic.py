@@ -66,7 +66,7 @@ async def begin_stream(request):
 async def test_a_request_and_its_response_are_the_same_as_without_the_proxy(proxy, method, path, body):
     given = [("X-Request-Id", "r1"), ("Set-Cookie", "a=1"), ("Set-Cookie", "b=2"), ("Date", "then"), ("Location", "/x")]
     proxy.handler = answering(status=307, reason="Go Elsewhere", headers=given)
-    sent = [("Authorization", f"Bearer {KEY}"), ("X-Twice", "1"), ("X-Twice", "2"), ("Accept-Encoding", "br")]
+    sent = [("Authorization", f"Bearer {KEY}"), ("X-Twice", "1"), ("X-Twice", "Zoë"), ("Accept-Encoding", "br")]
     seen = []
     for base in (proxy.upstream, proxy.url, f"{proxy.url}/openai"):
         url = URL(base + path, encoded=True)
