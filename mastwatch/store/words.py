@@ -18,8 +18,9 @@ MAX_NAME_WORDS = 12
 TRIGRAM_CHARS = 3
 
 _NAME_WORD = re.compile(r"[^\W\d_]+|\d+")
-# Control characters, which no name holds and nobody types.
-_START, _END = "\x02", "\x03"
+# Capitals, which no other stored word and no search has, since both are folded to lower case. PostgreSQL's index sees
+# only letters and digits, so any other mark would not narrow a search. The control character starts a word for it.
+_START, _END = "\x02Q", "Z"
 
 # SQLite's index is a table of its own, which triggers keep up to date.
 _trigrams = sa.table("run_trigrams", sa.column("rowid"), sa.column("words"))
@@ -30,20 +31,21 @@ def of_run(record: RunRecord) -> list[str]:
     return [*names, *record.tags, *record.agents, *record.tools]
 
 
-def to_index(record: RunRecord) -> list[str]:
+def to_index(record: RunRecord, more_names: Iterable[str] = ()) -> list[str]:
     """Add each word of the run's name once more, between marks, so that a search can put matches in names first."""
-    return [*(f"{_START}{word}{_END}" for word in _name_words(record.name)), *of_run(record)]
+    marked = (f"{_START}{word}{_END}" for word in _name_words(record.name))
+    return [*marked, *_split(" ".join([*of_run(record), *more_names]))]
 
 
 def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
-    """Make each run, given by its id, findable by these names too. New runs must come in order of arrival."""
+    """Make each run, given by its id, findable by these words from `to_index` too. New runs must come in order of arrival."""
     for chunk in chunks(list(names)):
         query = f"SELECT run_id, words FROM {run_words.name} WHERE run_id IN ({placeholders(connection, len(chunk))})"
         stored = {row.run_id: row.words for row in connection.exec_driver_sql(query, tuple(chunk))}
         values: list[str] = []
         for run_id in chunk:
             known = stored.get(run_id, "")
-            words = " ".join(list(dict.fromkeys([*known.split(), *_split(" ".join(names[run_id]))]))[:MAX_WORDS])
+            words = " ".join(list(dict.fromkeys([*known.split(), *names[run_id]]))[:MAX_WORDS])
             if words != known:
                 values += run_id, words
         if values:
@@ -77,10 +79,12 @@ def matching(
         better = ranks[place - 1] if place else None
         if last and wanted is not anywhere and not all(word in last.words for word in wanted):
             continue
-        ranked, order = _having(query, wanted, use_index and connection.dialect.name == "sqlite")
+        ranked, order = _having(
+            query.where(_has_all(connection, wanted)), wanted, use_index and connection.dialect.name == "sqlite"
+        )
         if last:
             ranked, last = ranked.where(order < last.seq), None
-        yield (ranked.where(~_has_all(better)) if better else ranked).order_by(order.desc())
+        yield (ranked.where(~_has_all(connection, better)) if better else ranked).order_by(order.desc())
 
 
 def where_found(record: RunRecord, text: str) -> list[tuple[str, str]]:
@@ -92,16 +96,19 @@ def where_found(record: RunRecord, text: str) -> list[tuple[str, str]]:
 def _having(
     query: sa.Select[Any], wanted: list[str], use_trigrams: bool
 ) -> tuple[sa.Select[Any], sa.ColumnElement[int]]:
-    """Return the query narrowed to runs with all these words, and the column by which it is quick to sort."""
+    """Return the query joined to the runs' words, and the column by which it is quick to sort."""
     source: sa.FromClause = run_words
     order: sa.ColumnElement[int] = run_words.c.seq
     if use_trigrams and (indexed := [word for word in wanted if len(word) >= TRIGRAM_CHARS]):
         source, order = _trigrams.join(run_words, run_words.c.seq == _trigrams.c.rowid), _trigrams.c.rowid
         query = query.where(_trigrams.c.words.match(" ".join('"' + word.replace('"', '""') + '"' for word in indexed)))
-    return query.where(_has_all(wanted)).select_from(source.join(runs, runs.c.id == run_words.c.run_id)), order
+    return query.select_from(source.join(runs, runs.c.id == run_words.c.run_id)), order
 
 
-def _has_all(wanted: list[str]) -> sa.ColumnElement[bool]:
+def _has_all(connection: sa.Connection, wanted: list[str]) -> sa.ColumnElement[bool]:
+    if connection.dialect.name == "sqlite":
+        # SQLite's LIKE ignores case, and would take the marks for letters.
+        return sa.and_(*(sa.func.instr(run_words.c.words, word) > 0 for word in wanted))
     return sa.and_(*(run_words.c.words.contains(word, autoescape=True) for word in wanted))
 
 

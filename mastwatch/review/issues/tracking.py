@@ -50,7 +50,7 @@ def group_some(store: Store, now: float, announce: Announce) -> bool:
         issues.lock(connection)
         run_ids = list(dict.fromkeys(entry.run_id for entry in ungrouped.take(connection, waiting)))
         records = list(runs.get_many(connection, run_ids))
-        words.add(connection, {r.id: [*words.to_index(r), *old_tools[r.id]] for r in records if r.id in old_tools})
+        words.add(connection, {r.id: words.to_index(r, old_tools[r.id]) for r in records if r.id in old_tools})
         failures = findings.failures(connection, run_ids)
         dismissed = overrides.dismissed_issues(connection) if failures else {}
         by_run = {
