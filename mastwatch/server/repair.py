@@ -13,8 +13,10 @@ from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event
 from mastwatch.findings import Finding, Signal
 from mastwatch.judge.records import StoredCheck
+from mastwatch.review.comparison.derivation import ReleaseHistory
 from mastwatch.server.context import Context
 from mastwatch.store import StoreError, schema
+from mastwatch.store.cohorts import CohortTotals, RunSummary
 from mastwatch.store.opinions import StoredOpinion
 from mastwatch.store.rebuild import rebuild
 from mastwatch.store.set_aside import set_aside
@@ -26,6 +28,9 @@ RETRY_SECONDS = 60
 REPAIRS_AT_START = 2
 # Snapshots, checkpoints and the inbox are not here: whoever reads them skips what is damaged.
 BODY_TYPES = {
+    schema.cohort_days: CohortTotals,
+    schema.run_summaries: RunSummary,
+    schema.release_histories: ReleaseHistory,
     schema.runs: RunRecord,
     schema.findings: Finding,
     schema.pending_signals: Signal,

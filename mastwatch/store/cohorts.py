@@ -103,6 +103,9 @@ class CohortTotals(msgspec.Struct, omit_defaults=True):
             self._keep_sample(agent, Sample(run.run_id, run.asker, setup.instructions_at, setup.model))
 
     def remove(self, run: RunSummary) -> None:
+        if self.runs <= 0:
+            # The row that had counted the run was damaged, and has been set aside.
+            return
         self._count(run, -1)
         for agent in run.setups.keys() & self.samples.keys():
             self.samples[agent] = [sample for sample in self.samples[agent] if sample.run_id != run.run_id]
@@ -129,7 +132,7 @@ class CohortTotals(msgspec.Struct, omit_defaults=True):
     def _count_failures(self, counts: Mapping[str, int], sign: int) -> None:
         for key, count in counts.items():
             self.failures[key] = self.failures.get(key, 0) + sign * count
-            if not self.failures[key]:
+            if self.failures[key] <= 0:
                 del self.failures[key]
 
     def _keep_sample(self, agent: str, sample: Sample) -> None:

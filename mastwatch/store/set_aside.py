@@ -17,11 +17,11 @@ ROWS_PER_READ = 1_000
 
 def set_aside(store: Store, table: sa.Table, body_type: Any, now: float, run_id: str | None = None) -> int:
     """Look through a table, or one run's part of it, and return how many rows were set aside."""
-    (key,) = table.primary_key
     count = 0
     for row in _undecodable(store, table, body_type, run_id):
         # Another node may have mended or rewritten the row since.
-        this = (key == row[key.name]) & (sa.cast(table.c.body, sa.LargeBinary) == row["bytes"])
+        same_key = (key == row[key.name] for key in table.primary_key)
+        this = sa.and_(*same_key, sa.cast(table.c.body, sa.LargeBinary) == row["bytes"])
         with store.write() as connection:
             if table is schema.runs:
                 change: sa.Executable = table.update().where(this).values(body=_stand_in(connection, row))
@@ -36,10 +36,12 @@ def set_aside(store: Store, table: sa.Table, body_type: Any, now: float, run_id:
 
 
 def _undecodable(store: Store, table: sa.Table, body_type: Any, run_id: str | None) -> Iterator[sa.RowMapping]:
-    (key,) = table.primary_key
+    keys = list(table.primary_key)
     decode = msgspec.msgpack.Decoder(body_type).decode
     others = [column for column in table.c if column is not table.c.body]
-    query = sa.select(*others, sa.cast(table.c.body, sa.LargeBinary).label("bytes")).order_by(key).limit(ROWS_PER_READ)
+    query = (
+        sa.select(*others, sa.cast(table.c.body, sa.LargeBinary).label("bytes")).order_by(*keys).limit(ROWS_PER_READ)
+    )
     if run_id is not None:
         query = query.where(table.c.run_id == run_id)
     later = query
@@ -53,7 +55,7 @@ def _undecodable(store: Store, table: sa.Table, body_type: Any, run_id: str | No
                 decode(row["bytes"])
             except UNDECODABLE:
                 yield row
-        later = query.where(key > rows[-1][key.name])
+        later = query.where(sa.tuple_(*keys) > tuple(rows[-1][key.name] for key in keys))
 
 
 def _stand_in(connection: sa.Connection, row: sa.RowMapping) -> bytes:

@@ -118,13 +118,12 @@ def compare(
     (name_before, before), (name_after, after) = sides.items()
 
     def rate(key: str, label: str, prefix: str = "") -> Row:
-        shares = share_with(before, prefix + key), share_with(after, prefix + key)
+        shares = _share(before, prefix + key, before.runs), _share(after, prefix + key, after.runs)
         return Row(key, label, "share", *shares, change(*shares))
 
     def judged(key: str) -> Row:
         old, new = (
-            Share(side.failures.get(JUDGE_FOUND + key, 0), side.failures.get(JUDGE_DECIDED + key, 0))
-            for side in (before, after)
+            _share(side, JUDGE_FOUND + key, side.failures.get(JUDGE_DECIDED + key, 0)) for side in (before, after)
         )
         return Row(key, _mode_label(key), "share", old, new, change(old, new))
 
@@ -155,9 +154,9 @@ def compare(
     )
 
 
-def share_with(totals: CohortTotals, key: str) -> Share:
+def _share(totals: CohortTotals, key: str, runs: int) -> Share:
     # A loop across runs is counted on one of its runs, and some of the others may be in another cohort.
-    return Share(min(totals.failures.get(key, 0), totals.runs), totals.runs)
+    return Share(min(totals.failures.get(key, 0), runs), runs)
 
 
 def _mean_row(unit: Unit, label: str, before: Moments, after: Moments) -> Row:

@@ -61,7 +61,8 @@ def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share]
 def _turning_point(issue: Issue, names: list[str], rates: Mapping[str, Share]) -> tuple[Reason, str] | None:
     if issue.state == "regressed" and issue.release in names:
         return "regressed", issue.release
-    first = next((name for name in names if rates[name].hits), None)
+    # If runs with no release had it first, no release that could be compared brought it.
+    first = next((name for name, rate in rates.items() if rate.hits), None)
     rises = [after for before, after in pairwise(names) if change(rates[before], rates[after]).direction == "higher"]
     if rises and rises[-1] != first:
         return "rose", rises[-1]

@@ -8,7 +8,7 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.review.comparison import presentation
 from mastwatch.review.comparison.compare import compare
 from mastwatch.review.section import Section
-from mastwatch.store import Store, cohorts
+from mastwatch.store import Store, cohorts, ungrouped
 from mastwatch.store.cohorts import CohortKind, CohortTotals
 from mastwatch.store.summaries import Scope
 
@@ -24,6 +24,10 @@ def comparison_sections(
         with store.read() as connection:
             comparison = compare(connection, detection, service, by, totals)
         sections += presentation.sections(comparison, with_modes=with_modes)
+    with store.read() as connection:
+        if ungrouped.has_backlog(connection):
+            note = "`mastwatch serve` has not yet counted all the runs from before the upgrade."
+            return [*sections, Section("The comparison is incomplete", [note])]
     names = " and ".join(sides)
     return sections or [Section("Comparison", [f"No service has runs of both {by}s, {names}, in this period."])]
 

@@ -67,11 +67,9 @@ def more_runs(row: Row) -> str:
     more = row.change.more_runs
     if more is None:
         return ""
-    return (
-        f"needs over {MOST_RUNS_NAMED:,} more runs"
-        if more > MOST_RUNS_NAMED
-        else f"needs about {counted(more, 'more run')}"
-    )
+    if more > MOST_RUNS_NAMED:
+        return f"needs over {MOST_RUNS_NAMED:,} more runs"
+    return f"needs about {counted(more, 'more run')}"
 
 
 def agent_names(agent: AgentDifference) -> str:
@@ -81,6 +79,7 @@ def agent_names(agent: AgentDifference) -> str:
 def agent_notes(agent: AgentDifference, before: str, after: str) -> list[str]:
     """Say all that there is to say about an agent, apart from the changed lines."""
     notes = []
+    compared = [part for part in ("prompt", "tools", "model") if part not in agent.not_compared]
     if agent.status in ("only_before", "only_after"):
         side, models = (before, agent.models_before) if agent.status == "only_before" else (after, agent.models_after)
         notes.append(f"Seen only in {side}{', with the model ' + ' and '.join(models) if models else ''}.")
@@ -88,10 +87,8 @@ def agent_notes(agent: AgentDifference, before: str, after: str) -> list[str]:
         notes.append(
             f"The model changed from {' and '.join(agent.models_before)} to {' and '.join(agent.models_after)}."
         )
-    elif agent.status == "unchanged" and (
-        same := [part for part in ("prompt", "tools", "model") if part not in agent.not_compared]
-    ):
-        notes.append(f"Unchanged: {', '.join(same)}.")
+    elif agent.status == "unchanged" and compared:
+        notes.append(f"Unchanged: {', '.join(compared)}.")
     if agent.not_compared:
         notes.append(
             f"Not compared, because it is not reported or differs in every run: {', '.join(agent.not_compared)}."
@@ -121,8 +118,10 @@ def sections(comparison: Comparison, *, with_modes: bool) -> list[Section]:
     before, after = comparison.before, comparison.after
     sides = f"{comparison.by} {after} ({counted(comparison.runs_after, 'run')})"
     notes = [f"Service {comparison.service}: {sides} against {before} ({counted(comparison.runs_before, 'run')})."]
-    notes += [ABOUT_TAGS] * (comparison.by == "tag") + [ABOUT_MORE_RUNS]
-    left_out = [f"Not listed: {counted(comparison.issues_left_out, 'issue')}."] * bool(comparison.issues_left_out)
+    notes.append(ABOUT_MORE_RUNS)
+    if comparison.by == "tag":
+        notes.append(ABOUT_TAGS)
+    left_out = [f"Not listed: {counted(comparison.issues_left_out, 'issue')}."] if comparison.issues_left_out else []
     tables = [
         _table("Failures and cost per run", comparison.overall, notes),
         _table("Each issue's rate", comparison.issues, left_out),
@@ -133,9 +132,9 @@ def sections(comparison: Comparison, *, with_modes: bool) -> list[Section]:
             _table("Failure modes found by the judge", comparison.judged, []),
         ]
     changes = [line for agent in comparison.agents for line in _agent_as_text(agent, before, after)]
-    about = (
-        [ABOUT_VARYING_TEXT] * any(agent.has_varying_text for agent in comparison.agents) if changes else [NO_SETUPS]
-    )
+    about = [] if changes else [NO_SETUPS]
+    if any(agent.has_varying_text for agent in comparison.agents):
+        about.append(ABOUT_VARYING_TEXT)
     return [*(table for table in tables if table.rows), Section("What changed in the agents", about, diff=changes)]
 
 

@@ -97,14 +97,11 @@ def _update(
             touched[key] = _with(touched.get(key), one, now)
     # A regression stands when its run is deleted, but not when the run turns out to have been no regression.
     beginnings = {(one.run_id, one.issue_id, one.began, one.release) for one in after}
-    withdrawn = {
-        one.issue_id
-        for one in before
-        if one.run_id in still_stored and (one.run_id, one.issue_id, one.began, one.release) not in beginnings
-    }
-    for key in withdrawn & touched.keys():
-        if touched[key].state == "regressed":
-            regression.reconsider(connection, touched[key])
+    for old in before - after:
+        issue = touched.get(old.issue_id)
+        withdrawn = old.run_id in still_stored and (old.run_id, old.issue_id, old.began, old.release) not in beginnings
+        if withdrawn and issue and issue.state == "regressed" and regression.is_regression(issue, old):
+            regression.reconsider(connection, issue)
     users_before, users_after = ({(o.issue_id, o.run_id, o.user_id) for o in side} for side in (before, after))
     recount = {key for key, _, user in users_before ^ users_after if user}
     issues.add_up(connection, touched, recount)

@@ -24,7 +24,6 @@ from mastwatch.review.statistics import interval
 from mastwatch.server.validation import explain
 from mastwatch.server.web import graph
 from mastwatch.store import StoreError
-from mastwatch.store.overrides import as_typed
 from mastwatch.taxonomy import MODES
 
 _SOURCES = ("script-src", "style-src", "img-src", "connect-src", "form-action")
@@ -93,7 +92,6 @@ _templates.filters.update(
     percent=wording.percent,
     query=_query,
     sentence=lambda text: f"{text[:1].upper()}{text[1:]}.",
-    as_typed=as_typed,
 )
 _templates.globals.update(
     MODES=MODES,

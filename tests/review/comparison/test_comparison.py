@@ -1,18 +1,23 @@
 """Comparisons through the API, from a real store on each database."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.review.markdown import to_markdown
 from mastwatch.review.report import review, review_tags
-from mastwatch.store import cohorts, schema
+from mastwatch.server.repair import Repairs
+from mastwatch.store import Store, StoreError, cohorts, schema
 from mastwatch.store.issues import DAY
 from mastwatch.store.summaries import Scope
+from tests.compatibility.test_releases import STORES
 from tests.support.pages import client_of, group
 from tests.support.releases import CAREFUL, PRICES, STUBBORN, Shop
 from tests.support.rig import Rig
+from tests.support.scenes import Team
 
 EDIT = ["- If a call fails twice, tell the customer.", "+ If a call fails, try until it works."]
 
@@ -182,3 +187,33 @@ def test_a_comparison_that_cannot_be_made_says_why(rig, shop):
     assert refusal(after="2.0") == (404, "no stored run of this service has the release “2.0”")
     assert refusal(before="1.1", after="v1.1") == (404, "choose two different releases")
     assert refusal(by="user") == (422, "“by” must be release or tag")
+
+
+# Five runs are left. A lost day loses its two of them, and with lost summaries the three old runs cannot be taken out.
+@pytest.mark.parametrize(("table", "counted"), [("cohort_days", 3), ("run_summaries", 8), ("release_histories", 5)])
+def test_a_damaged_row_of_totals_is_set_aside_and_grouping_goes_on(rig, shop, table, counted):
+    (old, *_) = shop.send(3, stuck=2)
+    group(rig)
+    with rig.store.write() as connection:
+        connection.execute(getattr(schema, table).update().values(body=b"\xc1"))
+    shop.send(3)
+    client_of(rig).delete(f"/api/v1/runs/{old.id}")
+    with pytest.raises(StoreError):
+        group(rig)
+    Repairs(rig.context).attempt()
+    shop.send(1, "2.0")
+    answer = compared(rig, before="auto-1", after="2.0")
+    assert answer["before"]["runs"] == counted
+    assert all(0 <= row["before"]["affected"] <= counted for row in answer["modes"])
+
+
+def test_the_runs_of_a_released_store_are_counted_and_ranked_after_the_upgrade(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((STORES / "0008.sql").read_text())
+    with closing(Store.at(tmp_path / "old.db")) as store:
+        store.migrate()
+        rig = Rig(store)
+        assert group(rig) == []
+        assert [(one["name"], one["runs"]) for one in get(rig, "cohorts", service="shop")["cohorts"]] == [("1.0", 2)]
+        rig.send(Team("later", agent="ended", start=rig.now + 50).busy(1), after=60)
+        assert [run["name"] for run in get(rig, "runs", q="ended")["runs"]] == ["ended", "later"]

@@ -30,7 +30,7 @@ def upgrade() -> None:
     # The runs that are still queued from an earlier upgrade need not be queued twice.
     op.execute(
         "INSERT INTO ungrouped (run_id, backlog) SELECT id, TRUE FROM runs "
-        "WHERE id NOT IN (SELECT run_id FROM ungrouped) ORDER BY began, id"
+        "WHERE id NOT IN (SELECT run_id FROM ungrouped WHERE backlog) ORDER BY began, id"
     )
 
 
