@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import gc
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mastwatch.cli._shared import fail, settings_or_exit
 from mastwatch.cli.serve import GC_THRESHOLDS
 from mastwatch.config import Settings
+from mastwatch.findings import Finding
 from mastwatch.hooks._watch import watch
+
+NO_SERVICE = "none"
+"""The endpoint that stands for no service."""
 
 
 class GuardMode(StrEnum):
@@ -54,18 +59,30 @@ def load_settings(config: Path | None, guard: GuardMode | None, budget: float | 
     return settings_or_exit(config, detection={"budgets": budgets})
 
 
-def start_watching(settings: Settings, guard: GuardMode | None, *, unguarded: Any = False, **options: Any) -> None:
+def ingest_token(settings: Settings) -> str | None:
+    return settings.ingest_token.get_secret_value() if settings.ingest_token else None
+
+
+def start_watching(
+    settings: Settings,
+    guard: GuardMode | None,
+    endpoint: str,
+    service: str | None,
+    *,
+    unguarded: bool | Callable[[Finding], bool] = False,
+) -> None:
     """Call `watch()` as the settings say. `unguarded` is its `guard` when no run is to be stopped."""
-    token = settings.ingest_token.get_secret_value() if settings.ingest_token else None
     try:
         watch(
-            token=token,
+            endpoint,
+            send=endpoint != NO_SERVICE,
+            service=service,
+            token=ingest_token(settings),
             frameworks=(),
             redact=settings.privacy.redact,
             guard=unguarded if guard is None else "nudge" if guard is GuardMode.nudge else True,
             detection=settings.detection.model_dump(exclude_unset=True),
             stoppable=True,
-            **options,
         )
     except ValueError as error:
         fail(str(error))

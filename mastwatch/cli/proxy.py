@@ -63,7 +63,7 @@ def command(
     tls = _tls(tls_cert, tls_key)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(logging.INFO)
-    start_watching(load_settings(config, guard, budget), guard, endpoint=endpoint, service=service)
+    start_watching(load_settings(config, guard, budget), guard, endpoint, service)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -13,10 +13,12 @@ import httpx
 import typer
 
 from mastwatch.cli._proxy_options import (
+    NO_SERVICE,
     BudgetOption,
     GuardOption,
     ServiceOption,
     UpstreamOption,
+    ingest_token,
     load_settings,
     prepare_for_load,
     start_watching,
@@ -27,7 +29,7 @@ from mastwatch.conventions import STOPS_PATH
 from mastwatch.hooks import _client
 from mastwatch.hooks._connection import DEFAULT_ENDPOINT, Connection
 from mastwatch.proxy.child import STOPPED_EXIT_CODE, Child, exit_as
-from mastwatch.proxy.programs import arrange
+from mastwatch.proxy.programs import arrange, hidden_by_run
 from mastwatch.proxy.runs import Runs
 from mastwatch.proxy.upstreams import Upstreams
 from mastwatch.values import dig, parsed
@@ -60,9 +62,9 @@ def command(
         if find_spec(package) is None:
             raise ModuleNotFoundError(name=package)
     settings = load_settings(config, guard, budget)
-    has_service = endpoint != "none" if endpoint else _is_service(DEFAULT_ENDPOINT)
+    endpoint = endpoint or (DEFAULT_ENDPOINT if _is_service(DEFAULT_ENDPOINT, ingest_token(settings)) else NO_SERVICE)
     # With no guard, the detectors still run here, so that their findings can be printed.
-    start_watching(settings, guard, unguarded=lambda _: False, endpoint=endpoint, service=service, send=has_service)
+    start_watching(settings, guard, endpoint, service, unguarded=lambda _: False)
     runs = Runs(name or Path(arguments[0]).stem)
     summary = RunSummary(runs, settings.detection.prices)
     if _client.active and _client.active.guard:
@@ -71,6 +73,8 @@ def command(
     with socket.create_server(("127.0.0.1", 0)) as listener:
         try:
             upstreams = Upstreams.configured(upstream or (), os.environ)
+            for variable in hidden_by_run(Path(), os.environ, upstreams):
+                typer.echo(f"mastwatch: {variable} in .env is not used. Export it, or give --upstream.", err=True)
             child = Child(arrange(arguments, os.environ, upstreams, listener.getsockname()[1]))
         except ValueError as error:
             fail(str(error))
@@ -100,10 +104,10 @@ async def _serve_until_exit(child: Child, upstreams: Upstreams, runs: Runs, list
         return await child.wait()
 
 
-def _is_service(endpoint: str) -> bool:
+def _is_service(endpoint: str, token: str | None) -> bool:
     """Any OpenTelemetry collector may have this port, and must not be sent prompts that nobody meant for it."""
     try:
-        reply = Connection(endpoint).post(STOPS_PATH, b'{"runs": []}', "application/json")
+        reply = Connection(endpoint, token).post(STOPS_PATH, b'{"runs": []}', "application/json")
     except (httpx.RequestError, ValueError):
         return False
     return dig(parsed(reply.text), "stop") is not None

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 from mastwatch.proxy.upstreams import PROVIDERS, Upstream, Upstreams
 from mastwatch.values import dig, label, parsed
 
+ADDRESS_VARIABLE = "MASTWATCH_PROXY_URL"
+_OTHER_VARIABLES = ("OPENAI_API_BASE", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
+"""LangChain and LiteLLM read these before the official ones. Each that is set keeps its own server."""
 _LOOPBACK = "127.0.0.1"
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 _BARE_TOML_KEY = re.compile(r"[\w-]+")
@@ -27,18 +30,30 @@ def arrange(command: Sequence[str], environment: Mapping[str, str], upstreams: U
     """Return how to start the command. A server that the program's own settings name is added to `upstreams`."""
     launch, address = Launch(list(command), dict(environment)), f"http://{_LOOPBACK}:{port}"
     for name, provider in PROVIDERS.items():
-        official, *others = provider.variables
-        launch.environment[official] = address + upstreams[name].local_path
-        for variable in filter(environment.get, others):
-            # Some libraries read another variable first. If it names a different server, it keeps that server.
-            is_same = environment[variable] == environment.get(official, environment[variable])
-            upstream = upstreams[name] if is_same else _add(upstreams, variable.lower(), environment[variable])
-            launch.environment[variable] = address + upstream.local_path
+        launch.environment[provider.variable] = address + upstreams[name].local_path
+    for variable in filter(environment.get, _OTHER_VARIABLES):
+        launch.environment[variable] = address + _add(upstreams, variable.lower(), environment[variable]).local_path
+    launch.environment[ADDRESS_VARIABLE] = address
     _bypass_http_proxy(launch.environment)
     _keep_gemini_auth(launch.environment)
     if Path(command[0]).stem == "codex":
         _override_codex_provider(launch, upstreams, address)
     return launch
+
+
+def hidden_by_run(folder: Path, environment: Mapping[str, str], upstreams: Upstreams) -> list[str]:
+    """Return the base URL variables that only a `.env` file sets. A program's loader will keep the proxy's value.
+
+    The file is not obeyed: the program may not load it, and a checked-out repository could have it send keys anywhere.
+    """
+    text = _text(folder / ".env")
+    return [
+        provider.variable
+        for name, provider in PROVIDERS.items()
+        if not environment.get(provider.variable)
+        and provider.url.startswith(upstreams[name].origin)
+        and re.search(rf"^\s*(?:export\s+)?{provider.variable}\s*=[ \t]*[\"']?http", text, re.MULTILINE)
+    ]
 
 
 def _add(upstreams: Upstreams, name: str, url: str) -> Upstream:

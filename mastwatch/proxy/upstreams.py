@@ -18,14 +18,14 @@ _VERSION = "/v1"
 
 class Provider(NamedTuple):
     url: str
-    variables: tuple[str, ...]
-    """Where clients look for its base URL. The official SDK reads the first."""
+    variable: str
+    """Where its official SDKs look for their base URL."""
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    "anthropic": Provider("https://api.anthropic.com", ("ANTHROPIC_BASE_URL",)),
-    "gemini": Provider("https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",)),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_BASE_URL"),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
+    "gemini": Provider("https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL"),
 }
 
 
@@ -70,10 +70,7 @@ class Upstreams(dict[str, Upstream]):
     @classmethod
     def configured(cls, given: Sequence[str], environment: Mapping[str, str]) -> Upstreams:
         """Each provider's is the one `given` as `NAME=URL`, else the one in its variable, else its own address."""
-        urls = {
-            name: next(filter(None, map(environment.get, provider.variables)), provider.url)
-            for name, provider in PROVIDERS.items()
-        }
+        urls = {name: environment.get(provider.variable) or provider.url for name, provider in PROVIDERS.items()}
         urls |= {name: url for name, _, url in (each.partition("=") for each in given)}
         return cls({name: Upstream(name, url) for name, url in urls.items()})
 

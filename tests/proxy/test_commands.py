@@ -4,16 +4,17 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
-import httpx
 import pytest
+import trustme
 from typer.testing import CliRunner
 
 from mastwatch.cli import build_app, run
-from mastwatch.proxy.programs import arrange
+from mastwatch.proxy.programs import arrange, hidden_by_run
 from mastwatch.proxy.upstreams import Upstreams
 from tests.support.agents import KEY, ReactingModel, clean_environment, run_command, run_watched, stuck_on
 from tests.support.programs import eventually, free_port
@@ -129,18 +130,21 @@ def test_a_bad_option_is_refused_before_anything_starts(arguments, message):
 
 
 def test_only_a_mastwatch_service_is_reported_to_unasked(sink):
-    assert run._is_service(sink.url)
+    assert run._is_service(sink.url, None)
     with receiver() as collector:
-        assert not run._is_service(collector.url)
+        assert not run._is_service(collector.url, None)
 
 
 def test_other_base_url_variables_and_http_proxies_keep_working(tmp_path):
-    given = {"OPENAI_BASE_URL": "http://a.test/v1", "OPENAI_API_BASE": "http://b.test/v1", "HOME": str(tmp_path)}
+    given = {"OPENAI_API_BASE": "http://b.test/v1", "HOME": str(tmp_path)}
     given |= {"http_proxy": "http://corp.test:3128", "no_proxy": ".corp.test"}
     upstreams = Upstreams.configured([], given)
     environment = arrange(["agent"], given, upstreams, 4400).environment
     assert environment["OPENAI_API_BASE"] == "http://127.0.0.1:4400/openai_api_base/v1"
-    assert upstreams["openai_api_base"].origin == "http://b.test"
+    assert [upstreams[name].origin for name in ("openai_api_base", "openai")] == [
+        "http://b.test",
+        "https://api.openai.com",
+    ]
     assert environment["no_proxy"] == environment["NO_PROXY"] == ".corp.test,127.0.0.1"
 
 
@@ -153,21 +157,43 @@ def test_codex_that_is_signed_in_to_chatgpt_keeps_that_server(tmp_path, key, nam
     assert upstreams[name].origin == ("https://api.openai.com" if key else "https://chatgpt.com")
 
 
-def test_a_shared_proxy_alerts_through_the_service_and_ends_its_runs_on_sigterm(model, tmp_path):
-    port = free_port()
+def test_a_base_url_that_only_a_dotenv_file_sets_is_pointed_out(tmp_path):
+    (tmp_path / ".env").write_text('# OPENAI_BASE_URL=http://a.test\r\nexport ANTHROPIC_BASE_URL="http://b.test"\r\n')
+    assert hidden_by_run(tmp_path, {}, Upstreams.configured([], {})) == ["ANTHROPIC_BASE_URL"]
+    assert hidden_by_run(tmp_path, {}, Upstreams.configured(["anthropic=http://b.test"], {})) == []
+
+
+def test_a_config_file_sets_the_guards_rules_and_prices(model, tmp_path):
+    config = tmp_path / "mastwatch.toml"
+    config.write_text(
+        '[[detection.overrides]]\ntool = "get_order"\nshadow = true\n'
+        '[[detection.prices]]\nmodel = "gpt-4o"\ninput = 0\noutput = 1000\n'
+    )
+    done = run_watched(model, tmp_path, [sys.executable, "-c", AGENT], "--guard", "stop", "--config", str(config))
+    assert (done.returncode, done.stderr.split()[-1]) == (0, "$0.82")
+
+
+def test_a_shared_proxy_with_tls_and_a_token_alerts_through_the_service(model, tmp_path):
+    port, token, authority = free_port(), "a-token-for-this-test", trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "proxy.pem")
 
     def is_up():
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}/mastwatch/healthz", trust_env=False).is_success
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
 
     with serve(tmp_path) as service:
         flags = ["--port", str(port), "--endpoint", service.url, "--service", "shared", *model.upstream_flags()]
-        with started([*MASTWATCH, "proxy", *flags], model, tmp_path, stderr=subprocess.DEVNULL) as process:
+        command = ["env", f"MASTWATCH_PROXY_TOKEN={token}", *MASTWATCH, "proxy", *flags, "--tls-cert", "proxy.pem"]
+        with started(command, model, tmp_path, cwd=tmp_path, stderr=subprocess.PIPE) as process:
             eventually(is_up, 60)
-            environment = clean_environment(tmp_path, model, OPENAI_BASE_URL=f"http://127.0.0.1:{port}/v1")
-            subprocess.run([sys.executable, "-c", AGENT], env=environment, check=True)
-            (page,) = eventually(service.pages)
+            # A second proxy is its client, which shows that an HTTPS upstream works too.
+            upstream = "--upstream", f"openai=https://127.0.0.1:{port}/{token}/openai/v1"
+            trusting = {"SSL_CERT_FILE": str(tmp_path / "authority.pem")}
+            assert run_watched(model, tmp_path, [sys.executable, "-c", AGENT], *upstream, **trusting).returncode == 0
+            (alert,) = eventually(service.pages)
             process.terminate()
             assert process.wait(60) == 0
+            assert token.encode() not in process.stderr.read()
         (ended,) = eventually(lambda: service.runs(state="ended"))
-    assert (page["service"], ended["tool_calls"], ended["input_tokens"]) == ("shared", 40, 4100)
+    assert (alert["service"], ended["tool_calls"], ended["input_tokens"]) == ("shared", 40, 4100)
