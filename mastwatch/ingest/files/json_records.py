@@ -14,8 +14,6 @@ Broken = Callable[[int, str], None]
 """Takes a line number and what is wrong there."""
 
 _DECODER = json.JSONDecoder(strict=False)
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-"""What the `surrogateescape` error handler leaves."""
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 _OBJECT_LINE = re.compile(r"^\ufeff?(\{.*\}|\[\{.*\}\])[ \t]*$", re.MULTILINE)
 
@@ -68,8 +66,13 @@ def _values(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _not_utf8(text: str) -> str | None:
-    bad = None if text.isascii() else _UNDECODED_BYTE.search(text)
-    return bad and f"not UTF-8 (byte 0x{ord(bad[0]) & 0xFF:02x}); save the file as UTF-8"
+    """The `surrogateescape` error handler leaves a lone surrogate for each bad byte, and that cannot be encoded."""
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError as error:
+        return f"not UTF-8 (byte 0x{ord(text[error.start]) & 0xFF:02x}); save the file as UTF-8"
+    return None
 
 
 def _cause(error: Exception) -> str:

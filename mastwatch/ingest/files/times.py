@@ -41,8 +41,7 @@ def _read_date(text: str) -> float:
     if len(text) > _MAX_DATE_CHARS:
         raise ValueError("is not a date; write it as ISO 8601")
     try:
-        with warnings.catch_warnings(action="error", category=dates.UnknownTimezoneWarning):
-            readings = _readings(text)
+        readings = _readings(text)
         seconds = {(moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() for moment in readings}
     except dates.UnknownTimezoneWarning:
         raise ValueError("names a time zone; give its offset, such as +01:00") from None
@@ -58,7 +57,8 @@ def _readings(text: str) -> list[datetime]:
         return [datetime.fromisoformat(text)]
     except ValueError:
         # Two readings with different assumptions agree only if the text leaves nothing to them.
-        return [
-            dates.parse(text, default=datetime(2000, 1, 1)),
-            dates.parse(text, default=datetime(2004, 3, 2), dayfirst=not text[:4].isdigit()),
-        ]
+        with warnings.catch_warnings(action="error", category=dates.UnknownTimezoneWarning):
+            return [
+                dates.parse(text, default=datetime(2000, 1, 1)),
+                dates.parse(text, default=datetime(2004, 3, 2), dayfirst=not text[:4].isdigit()),
+            ]
