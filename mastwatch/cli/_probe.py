@@ -57,6 +57,8 @@ class Probe:
         if reply.status_code == 401:
             raise ProbeError(f"{self.address} {status}.", f"Set {variable} to its {setting}.", unauthorized=True)
         if reply.status_code == 403:
+            if b"needs the role" in reply.content:
+                raise ProbeError(f"{self.address} {status}.", f"Set {variable} to a token that may read.")
             raise ProbeError(f"{self.address} {status}.", "Add this host name to the service's allowed_hosts.")
         if reply.status_code == 429 or reply.status_code >= 500:
             fix = "The service is overloaded, starting or without its store: read its log."

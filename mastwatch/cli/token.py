@@ -55,18 +55,19 @@ def create(
     api_token: ApiTokenOption = None,
 ) -> None:
     """Create a token and print it. It is stored hashed, so it cannot be shown again."""
+    fields = {"name": name, "role": role.value, "services": service or None, "days": days}
+    settings = settings_or_exit(config, data_dir=data_dir)
+    if remote := chosen_endpoint(endpoint, data_dir, settings):
+        typer.echo(call_api("POST", remote, "tokens", api_token, json=fields)["token"])
+        return
+
     from mastwatch.store import tokens
 
-    fields = {"name": name, "role": role.value, "services": service or None, "days": days}
     try:
         request = tokens.TokenRequest.model_validate(fields)
     except ValidationError as error:
         problem = error.errors()[0]
         fail(f"bad {problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}")
-    settings = settings_or_exit(config, data_dir=data_dir)
-    if remote := chosen_endpoint(endpoint, data_dir, settings):
-        typer.echo(call_api("POST", remote, "tokens", api_token, json=fields)["token"])
-        return
     # The first tokens are made before the service has ever run, so this may create the store.
     with store_or_exit(settings, create=True) as store, store.write() as connection:
         try:

@@ -21,6 +21,8 @@ def _only_stars(pattern: str) -> str:
     # and it is simple to decide whether one scope lies within another.
     if "?" in pattern or "[" in pattern:
         raise ValueError("`*` is the only wildcard in a scope; list several patterns in place of `?` or `[...]`")
+    if "," in pattern:
+        raise ValueError("give each service pattern by itself, not with commas between them")
     if pattern != pattern.strip() or not pattern.isprintable():
         raise ValueError("a service pattern cannot have control characters, or spaces at its ends")
     return pattern

@@ -38,7 +38,7 @@ def to_index(record: RunRecord, more_names: Iterable[str] = ()) -> list[str]:
 
 
 def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
-    """Make each run, given by its id, findable by these words from `to_index` too. New runs must come in order of arrival."""
+    """Make each run, given by its id, findable by `to_index`'s words too. New runs must come in order of arrival."""
     for chunk in chunks(list(names)):
         query = f"SELECT run_id, words FROM {run_words.name} WHERE run_id IN ({placeholders(connection, len(chunk))})"
         stored = {row.run_id: row.words for row in connection.exec_driver_sql(query, tuple(chunk))}

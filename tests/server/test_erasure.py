@@ -67,6 +67,15 @@ def waiting_deliveries(rig):
         return connection.scalar(sa.select(sa.func.count()).where(schema.deliveries.c.due.is_not(None)))
 
 
+def test_every_table_goes_with_its_run_or_is_known_to_hold_no_run_s_text_for_long():
+    without_run = {name for name, table in schema.metadata.tables.items() if "run_id" not in table.c} - {"runs"}
+    # The tests below show that these are emptied or rewritten after a deletion.
+    cleared_later = {"inbox", "partitions", "fleet_notes", "fleet_state", "detached_incidents", "cohort_days"}
+    names_and_counts = {"issues", "issue_days", "release_histories", "judge_budget", "delivery_holds"}
+    written_by_people = {"silences", "overrides", "tokens", "audit", "erasures"}
+    assert without_run == cleared_later | names_and_counts | written_by_people
+
+
 @pytest.mark.parametrize("path", ["users/damson-user", "conversations/damson-chat"])
 def test_nothing_of_an_erased_user_stays_and_their_alert_resolves(store, path):
     with receiver() as pager:

@@ -88,7 +88,9 @@ def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], S
 def _arrivals(status: Status) -> Iterator[Check]:
     accepted, ignored, rejected = (status.spans.get(outcome, 0) for outcome in ("accepted", "ignored", "rejected"))
     if status.runs:
-        yield Check("ok", f"mastwatch {status.version}. Runs stored: {status.runs:,}. Spans since start: {accepted:,}.")
+        # A team's token gets no count of spans, since that would take in the other teams'.
+        spans = f" Spans since start: {accepted:,}." if status.spans else ""
+        yield Check("ok", f"mastwatch {status.version}. Runs stored: {status.runs:,}.{spans}")
     if ignored and not (accepted and status.runs):
         yield Check(
             "warning" if status.runs else "problem",

@@ -50,7 +50,8 @@ def send_test_page(context: ContextDep, request: TestPageRequest | None = None) 
         raise HTTPException(403, f"name one of your own services ({context.scope}) to test")
     targets = context.notifier.routing.for_service(service)
     if not targets:
-        raise HTTPException(409, f"alerts of the service {service} have nowhere to go: set a target, such as webhook")
+        advice = "name a service that has a route, or set" if context.notifier.targets else "set"
+        raise HTTPException(409, f"these alerts have nowhere to go: {advice} a target such as webhook")
     now = context.clock()
     trial_id = f"test-{secrets.token_hex(6)}"
     with context.store.write() as connection:

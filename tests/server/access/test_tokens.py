@@ -226,7 +226,12 @@ def test_the_command_manages_a_running_service_s_tokens_over_grpc_too(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "reason"),
-    [(["a b"], "bad name"), (["a", "--service", "red-[ab]"], "only wildcard"), (["a", "--days=0"], "days")],
+    [
+        (["a b"], "bad name"),
+        (["a", "--service", "red-[ab]"], "only wildcard"),
+        (["a", "--service", "red-*,blue-*"], "commas"),
+        (["a", "--days=0"], "days"),
+    ],
 )
 def test_the_command_says_what_is_wrong(tmp_path, words, reason):
     done = command("create", *words, "--role", "viewer", "--data-dir", tmp_path)
