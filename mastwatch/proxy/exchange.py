@@ -43,7 +43,10 @@ class ProxiedExchange(Exchange):
         self._live: LiveRun | None = None
         self._is_branch = False
         """It continues no conversation, and joins its session's run. Its results may have been reported before."""
-        self._is_new_agent = self._repeats_results = False
+        self._is_new_agent = False
+        """It is a sub-agent's first request."""
+        self._repeats_results = False
+        """It has results that were reported from an earlier request."""
 
     def find(self, request: Request) -> ProxiedConversation:
         identity = self._session, self._caller.thread
@@ -150,7 +153,9 @@ class ProxiedExchange(Exchange):
         if self.conversation.is_side_call:
             return
         super().report_text(text)
-        if len(text) <= _MAX_ACTION_CHARS and answered_action(text, "", None, unattended=True):
+        # An agent that has tools calls them, so code in its answer is only code.
+        may_be_action = not self.conversation.tools and len(text) <= _MAX_ACTION_CHARS
+        if may_be_action and answered_action(text, "", None, unattended=True):
             self.conversation.written_action = text
 
     def start_tool(self, call: Event) -> Call | None:
@@ -158,12 +163,14 @@ class ProxiedExchange(Exchange):
 
         The proxy cannot tell a tool that hangs from a client that has quit, or from a final answer given as a call.
         """
+        if self.is_extraction:
+            return None
         if self._live and self._session_key:
             self._live.note_call(self.conversation.agent, call)
         timed = Call(self.run, inner=True)
         timed.agent, timed.tool, timed.args = self.conversation.agent, call.tool or "", call.args
         timed.call_id = call.call_id or ""
-        return None if self.is_extraction else timed
+        return timed
 
     def report_tool(self, asked: Asked, result: Event) -> None:
         live = self.conversation.live

@@ -118,7 +118,7 @@ async def test_a_retry_stays_in_its_run_and_repeats_nothing(proxy, sink):
 
 async def test_a_run_ends_soon_after_an_answer_and_waits_for_a_tool(proxy, sink):
     answered, waiting, failed = Chat(proxy, "One"), Chat(proxy, "Two"), Chat(proxy, "Three")
-    await answered.say()
+    await answered.say("Run this:\n```bash\nmake\n```")
     await waiting.step()
     await failed.say(status=401)
     ends = []
@@ -291,3 +291,27 @@ async def test_past_the_limit_the_quietest_run_is_ended(unstarted, sink, monkeyp
     async with proxy.client.get(f"{proxy.url}/mastwatch/status") as reply:
         status = await reply.json()
     assert (status["open_runs"], status["runs_ended_early"], len(sink.events("run_end"))) == (3, 7, 7)
+
+
+async def test_a_loop_of_stored_responses_made_in_the_background_is_stopped(proxy, sink):
+    async def provider(request):
+        if request.method == "POST":
+            return web.json_response({"id": f"resp_{len(proxy.received)}", "status": "queued"})
+        call = {"type": "function_call", "call_id": "call_0", "name": "look", "arguments": "{}"}
+        done = {"status": "completed", "output": [call], "usage": {"input_tokens": 7}}
+        return web.json_response({"id": request.path.rpartition("/")[2], **done})
+
+    sink.watch(guard=True)
+    proxy.handler, url, body = provider, f"{proxy.url}/v1/responses", {"input": "Find my order.", "background": True}
+    for _ in range(20):
+        async with proxy.client.post(url, json=body) as created:
+            if created.status == 400:
+                break
+            response_id = (await created.json())["id"]
+        async with proxy.client.get(f"{url}/{response_id}") as fetched:
+            await fetched.read()
+        result = {"type": "function_call_output", "call_id": "call_0", "output": DENIED}
+        body |= {"previous_response_id": response_id, "input": [result]}
+    (events,) = sink.runs().values()
+    assert events[-1].stopped_by == "guard"
+    assert [event.input_tokens for event in events if event.kind == "model"] == [7] * (len(proxy.received) // 2)
