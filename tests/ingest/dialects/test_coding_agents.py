@@ -17,6 +17,7 @@ from tests.support.otlp import (
     new_assembler,
     observations,
     of_kind,
+    traces,
 )
 
 
@@ -162,3 +163,14 @@ def test_an_agent_that_is_named_only_at_its_end_is_named_at_once_in_its_next_run
         span.end_time_unix_nano += 10**11
     first, second = by_run(assemble(*requests("vercel-ai-7.loop"), *again, every=1))
     assert (of_kind(first, "tool")[0].agent, of_kind(second, "tool")[0].agent) == ("", "support-agent")
+
+
+def test_a_request_that_a_client_sends_through_litellm_again_stays_in_its_run_and_repeats_no_call():
+    sent = requests("litellm-v2.loop")
+    spans = [span for request in sent for span in records(request) if span.name.startswith("chat")]
+    retry = type(spans[0])()
+    retry.CopyFrom(spans[3])
+    retry.span_id, retry.trace_id = retry.span_id[::-1], retry.trace_id[::-1]
+    retry.start_time_unix_nano = retry.end_time_unix_nano = retry.end_time_unix_nano + 1000
+    [events] = by_run(assemble(traces(*spans[:4], retry, *spans[4:])))
+    assert (len(of_kind(events, "model")), len(calls(events))) == (14, 12)
