@@ -7,7 +7,7 @@ from collections import Counter
 import sqlalchemy as sa
 
 from mastwatch.config.service import MIB, RetentionConfig
-from mastwatch.store import runs, schema
+from mastwatch.store import runs, schema, tokens
 from mastwatch.store.database import Store
 
 DAY = 86_400
@@ -94,6 +94,7 @@ def expire_controls(store: Store, now: float, forget_seconds: float, audit_days:
         for recent in (schema.deletions, schema.erasures):
             connection.execute(recent.delete().where(recent.c.created < now - forget_seconds))
         connection.execute(schema.audit.delete().where(schema.audit.c.time < now - audit_days * DAY))
+        tokens.forget_revoked(connection, now - audit_days * DAY)
         finished = deliveries.c.due.is_(None), deliveries.c.firing_since.is_(None)
         connection.execute(deliveries.delete().where(deliveries.c.created < now - DAY, *finished))
         # These waited for a target that is no longer configured.

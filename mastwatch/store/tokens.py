@@ -95,3 +95,10 @@ def every(connection: sa.Connection) -> list[Token]:
     """Return the tokens by name, revoked ones too."""
     query = tokens.select().order_by(tokens.c.name, tokens.c.created)
     return [Token(**row._asdict()) for row in connection.execute(query)]
+
+
+def forget_revoked(connection: sa.Connection, before: float) -> None:
+    """Delete the tokens that were revoked before then. The newest of each role stays, and keeps the service closed."""
+    newer = tokens.alias("newer")
+    is_replaced = sa.exists().where(newer.c.role == tokens.c.role, newer.c.created > tokens.c.created)
+    connection.execute(tokens.delete().where(tokens.c.revoked < before, is_replaced))

@@ -1,8 +1,10 @@
 import pytest
 
 from mastwatch.server.service import apply_retention
-from mastwatch.store import retention, schema
+from mastwatch.store import retention, schema, tokens
+from mastwatch.store.audit import Actor
 from tests.support.rig import Rig
+from tests.support.tenants import create_token
 from tests.support.traffic import Script
 
 DAY = 86_400
@@ -62,3 +64,18 @@ def test_gaps_that_deletions_leave_do_not_count_towards_the_size(store):
         full = retention.used_bytes(connection)
         connection.execute(schema.events.delete().where(schema.events.c.seq.between(2_000, 31_999)))
         assert retention.used_bytes(connection) == pytest.approx(full / 4, rel=0.1)
+
+
+def test_old_audit_entries_and_revoked_tokens_go_but_the_service_stays_closed(rig):
+    for number, name in enumerate(("first", "second")):
+        create_token(rig.store, name, "viewer", now=rig.now + number)
+        with rig.store.write() as connection:
+            tokens.revoke(connection, name, Actor("test", "command"), rig.now + number)
+    rig.now += 399 * DAY
+    apply_retention(rig.context)
+    assert (rig.rows(schema.audit), rig.rows(schema.tokens)) == (4, 2)
+    rig.now += 2 * DAY
+    apply_retention(rig.context)
+    rig.context.tokens.refresh()
+    assert (rig.rows(schema.audit), rig.rows(schema.tokens)) == (0, 1)
+    assert rig.context.tokens.requires_credentials("read")

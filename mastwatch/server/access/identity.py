@@ -64,11 +64,10 @@ class TokenRegistry:
 
     def refresh(self) -> None:
         with self._refreshing:
-            try:
-                with self._store.read() as connection:
-                    stored = tokens.every(connection)
-            finally:
-                self._refreshed = time.monotonic()
+            # The time before the query, since a token that is created during it may be missing from the result.
+            self._refreshed = time.monotonic()
+            with self._store.read() as connection:
+                stored = tokens.every(connection)
             self._stored = {token.digest: (token, _caller_of(token)) for token in stored}
             self.stored_roles = {token.role for token in stored}
 
@@ -81,7 +80,10 @@ class TokenRegistry:
         return self._configured.get(digest)
 
     def may_be_new(self, secret: bytes) -> bool:
-        return secret.startswith(tokens.PREFIX.encode()) and tokens.digest_of(secret) not in self._stored
+        if not secret.startswith(tokens.PREFIX.encode()):
+            return False
+        digest = tokens.digest_of(secret)
+        return digest not in self._stored and digest not in self._configured
 
     def look_for_new(self) -> None:
         """Read the store again, unless that was done a moment ago. This blocks."""
