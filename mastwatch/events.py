@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -178,11 +177,11 @@ def as_value(text: str | None) -> object:
     """Return the object or array that `text` spells in JSON, else `text` itself."""
     if text is None or not text.lstrip().startswith(("{", "[")):
         return text
-    # The standard library is slower, but also takes NaN and half an emoji.
-    for decode in (msgspec.json.decode, json.loads):
-        with suppress(ValueError, RecursionError):
-            return decode(text)
-    return text
+    try:
+        # Unlike msgspec, the standard library accepts NaN and unpaired surrogates, and models write both.
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def canonical_args(value: object) -> str | None:

@@ -1,7 +1,9 @@
-"""Suit glibc's allocator to threads that take turns at passing large buffers to one another."""
+"""Tune the C allocator for threads that pass large buffers to one another.
+
+Without this, the service runs out of memory in `python -m benchmarks.memory`.
+"""
 
 import ctypes
-import platform
 
 from mastwatch.config.service import MIB
 
@@ -10,11 +12,10 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def tune() -> None:
-    """Call it before any thread starts."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        # With a heap for each thread, what one has freed is of no use to the others, and their peaks add up.
+    """Call this before any thread starts. It does nothing where the C library has no `mallopt`, as on macOS."""
+    if mallopt := getattr(ctypes.pythonapi, "mallopt", None):
+        # By default each thread has its own heap. Memory that one thread frees is then of no use to the others.
         mallopt(_ARENA_MAX, 1)
-        # An ordinary request then reuses the last one's pages, where it would fault in new ones.
+        # With these, an ordinary request reuses the memory of the previous one and does not fault in new pages.
         mallopt(_MMAP_THRESHOLD, 16 * MIB)
         mallopt(_TRIM_THRESHOLD, 32 * MIB)
