@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t mastwatch:0.2.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t mastwatch:0.3.0 .
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY LICENSE README.md pyproject.toml ./

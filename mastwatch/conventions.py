@@ -21,7 +21,7 @@ those have no place for. One span is one event, and the span's end is the event'
 from __future__ import annotations
 
 SCOPE = "mastwatch"
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 """Of both distributions, `mastwatch` and `mastwatch-client`."""
 
 KIND = "mastwatch.kind"

@@ -38,6 +38,4 @@ def without_silenced(connection: sa.Connection, target: str, due: list[Delivery]
 def _mutes(silence: Silence, alert: Alert) -> bool:
     if alert.ends or not alert.about_a_run:
         return False
-    # An alert that an earlier release queued has only its label.
-    tools = alert.tools or [alert.labels.get("tool", "")]
-    return silence.covers(alert.labels.get("service", ""), tools, alert.annotations.get("pattern", ""))
+    return silence.covers(alert.labels.get("service", ""), alert.tools, alert.annotations.get("pattern", ""))

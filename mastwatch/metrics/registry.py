@@ -8,13 +8,13 @@ from __future__ import annotations
 import collections
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.metadata import version
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 
 from mastwatch.bounded import Table
+from mastwatch.conventions import VERSION
 from mastwatch.engine import Engine
 from mastwatch.engine.changes import Changes
 from mastwatch.engine.incidents.incident import BUDGET
@@ -138,7 +138,7 @@ class Metrics:
         self.store_bytes = self.gauge("store_bytes", "Space that the store uses.")
         self.config_ok = self.gauge("config_reload_ok", "1 unless the config file was refused at the last reload.")
         self.config_ok.set(1)
-        self.gauge("build_info", "Always 1.", "version").labels(version("mastwatch")).set(1)
+        self.gauge("build_info", "Always 1.", "version").labels(VERSION).set(1)
         self.latency = Histogram(
             "mastwatch_analysis_delay_seconds",
             "From a request's arrival until its spans have been read.",

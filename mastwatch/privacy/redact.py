@@ -35,8 +35,7 @@ _NAME_FIELDS = (
 _names_of = attrgetter(*_NAME_FIELDS)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Release 0.1's hooks tag a secret with six letters.
-_MARKER = re.compile(r"\[redacted:(?:[0-9a-f]{8}|[a-z]{6})\]|\n\[cut:[a-z]{6}\]\n")
+_MARKER = re.compile(r"\[redacted:[0-9a-f]{8}\]|\n\[cut:[a-z]{6}\]\n")
 # Room for the cut's marker, and for a redaction on either side of it.
 _CUT_ROOM = 64
 

@@ -31,10 +31,10 @@ def of_run(record: RunRecord) -> list[str]:
     return [*names, *record.tags, *record.agents, *record.tools]
 
 
-def to_index(record: RunRecord, more_names: Iterable[str] = ()) -> list[str]:
+def to_index(record: RunRecord) -> list[str]:
     """Add each word of the run's name once more, between marks, so that a search can put matches in names first."""
     marked = (f"{_START}{word}{_END}" for word in _name_words(record.name))
-    return [*marked, *_split(" ".join([*of_run(record), *more_names]))]
+    return [*marked, *_split(" ".join(of_run(record)))]
 
 
 def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:

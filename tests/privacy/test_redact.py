@@ -244,8 +244,8 @@ def test_text_is_redacted_where_no_key_can_be_kept(tmp_path, monkeypatch, caplog
     assert "set MASTWATCH_FINGERPRINT_KEY" in caplog.text
 
 
-def test_a_marker_from_the_first_releases_hook_is_left_as_it_is():
-    assert Redactor([r"[a-z]{6}"]).redact("key [redacted:kqmxzt]") == "key [redacted:kqmxzt]"
+def test_a_marker_that_a_hook_wrote_is_not_redacted_again():
+    assert Redactor([r"[0-9a-f]{8}"]).redact("key [redacted:7c41e09b]") == "key [redacted:7c41e09b]"
 
 
 def test_the_users_patterns_apply_to_every_text_field():

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 import sqlalchemy as sa
 
@@ -43,18 +44,27 @@ def tables_of(store):
 
 
 def rows(store, tables):
-    """Leave out the records of runs, which a migration converts. The API's answers show that they are whole."""
-    kept = {table.name: [each for each in table.c if (table.name, each.name) != ("runs", "body")] for table in tables}
+    """Leave out the bodies that migrations convert. The API's answers and `alert_bodies` show that they are whole."""
+    converted = {("runs", "body"), ("deliveries", "body")}
+    kept = {table.name: [each for each in table.c if (table.name, each.name) not in converted] for table in tables}
     with store.read() as connection:
         return {name: set(connection.execute(sa.select(*columns))) for name, columns in kept.items()}
+
+
+def alert_bodies(store):
+    with store.read() as connection:
+        bodies = connection.scalars(sa.text("SELECT body FROM deliveries ORDER BY seq"))
+        return [msgspec.msgpack.decode(body) for body in bodies]
 
 
 def test_the_released_store_migrates_with_nothing_lost(released):
     tables = tables_of(released)
     before = rows(released, tables)
     assert all(before[name] for name in ("runs", "events", "findings", "inbox", "deliveries", "silences", "stops"))
+    alerts_before = alert_bodies(released)
     released.migrate()
     assert rows(released, tables) == before
+    assert alert_bodies(released) == [alert | {"tools": ["get_order"]} for alert in alerts_before]
 
     held, rig = json.loads(RELEASED.with_suffix(".json").read_text()), Rig(released)
     rig.now = held["now"]

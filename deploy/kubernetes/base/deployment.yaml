@@ -21,7 +21,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: mastwatch
-          image: mastwatch:0.2.0
+          image: mastwatch:0.3.0
           env:
             - name: MASTWATCH_CONFIG
               value: /etc/mastwatch/mastwatch.toml

@@ -8,7 +8,6 @@ import typing
 
 from mastwatch import conventions
 from mastwatch.events import MAX_TAGS, Event, Kind, as_text, stable_id
-from mastwatch.handoffs import mark_handoff
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import BadRecord, Span
 from mastwatch.values import count, dig, label, parsed
@@ -75,8 +74,6 @@ def observe(span: Span) -> Observation | None:
             event.output_size = count(size)
     if fingerprint := label(get(conventions.FINGERPRINT)):
         event.fingerprint = _fingerprint(fingerprint)
-    # Hooks of release 0.1 report a tool such as `transfer_to_billing` as a tool.
-    mark_handoff(event)
     return Observation(route=stable_id(event.execution), events=[event])
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
@@ -15,15 +14,13 @@ from mastwatch.review.comparison.summarising import read_setups, summarise
 from mastwatch.review.issues import regression
 from mastwatch.review.issues.grouping import Found, issues_in
 from mastwatch.review.issues.titles import title
-from mastwatch.store import Store, events, findings, issues, overrides, runs, ungrouped, words
+from mastwatch.store import Store, findings, issues, overrides, runs, ungrouped, words
 from mastwatch.store.issues import Issue
 
 # Each transaction is this small so that ingest never waits long behind it.
 RUNS_PER_STEP = 100
 YIELD_SECONDS = 0.02
 GROUPING_SECONDS = 2.0
-# Of a run from before the upgrade, this many events are read for the names of its tools.
-BACKLOG_EVENTS = 5_000
 
 Decision = Literal["open", "resolved", "ignored"]
 Announce = Callable[[sa.Connection, Sequence[Issue], float], None]
@@ -44,13 +41,14 @@ def group_some(store: Store, now: float, announce: Announce) -> bool:
         waiting = ungrouped.oldest(connection, RUNS_PER_STEP)
     if not waiting:
         return False
-    old_tools = _tools_of(store, [entry.run_id for entry in waiting if entry.backlog])
+    # These runs were queued by an upgrade. They are indexed again, and their issues are not announced as new.
+    backlog = {entry.run_id for entry in waiting if entry.backlog}
     setups = read_setups(store, list({entry.run_id for entry in waiting}))
     with store.write() as connection:
         issues.lock(connection)
         run_ids = list(dict.fromkeys(entry.run_id for entry in ungrouped.take(connection, waiting)))
         records = list(runs.get_many(connection, run_ids))
-        words.add(connection, {r.id: words.to_index(r, old_tools[r.id]) for r in records if r.id in old_tools})
+        words.add(connection, {r.id: words.to_index(r) for r in records if r.id in backlog})
         failures = findings.failures(connection, run_ids)
         dismissed = overrides.dismissed_issues(connection) if failures else {}
         by_run = {
@@ -64,22 +62,9 @@ def group_some(store: Store, now: float, announce: Announce) -> bool:
             if not one.excused
         ]
         news = _update(connection, run_ids, by_run.keys(), found, now)
-        if news := [issue for issue in news if issue.example_run not in old_tools]:
+        if news := [issue for issue in news if issue.example_run not in backlog]:
             announce(connection, news, now)
     return len(waiting) == RUNS_PER_STEP
-
-
-def _tools_of(store: Store, run_ids: Sequence[str]) -> dict[str, set[str]]:
-    """Find the tools of runs that were stored before a run's record listed them."""
-    with store.read() as connection:
-        records = list(runs.get_many(connection, run_ids))
-    tools: dict[str, set[str]] = {run.id: set() for run in records}
-    for run in records:
-        if run.tool_calls and not run.tools:
-            tools[run.id] = {
-                event.tool for _, event in islice(events.stream(store, run.id), BACKLOG_EVENTS) if event.tool
-            }
-    return tools
 
 
 def _update(
