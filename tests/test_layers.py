@@ -12,12 +12,14 @@ from tests.support.programs import ROOT
 PACKAGE = ROOT / "mastwatch"
 VOCABULARY = {
     "bounded",
+    "compatibility",
     "config",
     "conventions",
     "events",
     "findings",
     "handoffs",
     "hints",
+    "hosts",
     "taxonomy",
     "values",
     "wording",

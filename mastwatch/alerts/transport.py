@@ -14,8 +14,8 @@ from typing import Literal
 
 import httpx
 
-from mastwatch.config.hosts import is_loopback
 from mastwatch.config.urls import EVERY_ADDRESS
+from mastwatch.hosts import is_loopback
 
 # Giving up on a slow receiver sooner would only send it the same page again.
 TIMEOUT = httpx.Timeout(30, connect=5)

@@ -19,9 +19,9 @@ from pydantic import (
     model_validator,
 )
 
-from mastwatch.config.hosts import is_loopback
 from mastwatch.config.money import PriceConfig
 from mastwatch.config.section import Section
+from mastwatch.hosts import is_loopback
 from mastwatch.taxonomy import MODES
 
 Share = Annotated[float, Field(ge=0, le=1)]

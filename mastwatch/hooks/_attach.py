@@ -6,13 +6,13 @@ Importing every installed framework would cost a host seconds for ones that it n
 from __future__ import annotations
 
 import importlib
-import re
 from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 
 import wrapt
 
+from mastwatch.compatibility import is_older
 from mastwatch.hooks import _adopt
 from mastwatch.hooks._frameworks import FRAMEWORKS, Framework
 from mastwatch.hooks._shield import log_once, shielded
@@ -34,9 +34,9 @@ def installed_version(framework: Framework) -> str | None:
 def problem(framework: Framework) -> str | None:
     """Say why the framework cannot be hooked, if it cannot."""
     found = installed_version(framework)
-    if found and tuple(map(int, re.findall(r"\d+", found))) >= framework.minimum:
+    if found and not is_older(found, framework.minimum):
         return None
-    wanted = f"{framework.distribution}>={'.'.join(map(str, framework.minimum))}"
+    wanted = f"{framework.distribution}>={framework.minimum}"
     return f"the {framework.name} hook needs `pip install '{wanted}'`" + (f"; {found} is installed" if found else "")
 
 

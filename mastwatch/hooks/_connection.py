@@ -11,7 +11,7 @@ import httpx
 from opentelemetry import context
 from opentelemetry.util.re import parse_env_headers
 
-from mastwatch.config.hosts import http_proxy_for
+from mastwatch.hosts import http_proxy_for
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 TRACES_PATH = "/v1/traces"

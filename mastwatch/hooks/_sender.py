@@ -6,8 +6,11 @@ import sys
 import threading
 import time
 from collections import Counter, deque
+from contextlib import suppress
 
 import httpx
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.trace import get_current_span
 
@@ -203,6 +206,7 @@ class Sender:
                 else:
                     self._unreachable = False
                     if reply.status_code < 300:
+                        _log_warning_in(reply.content)
                         return None
                     failure = ("refused", f"the service answered {reply.status_code}")
                     if reply.status_code not in _RETRYABLE:
@@ -229,3 +233,10 @@ class Sender:
             self._connection.address,
             why,
         )
+
+
+def _log_warning_in(answer: bytes) -> None:
+    """Log what the service says about a request that it accepted, such as that this client needs upgrading."""
+    with suppress(DecodeError):
+        if message := ExportTraceServiceResponse.FromString(answer).partial_success.error_message:
+            log_once("service_warning", "the mastwatch service says: %s", message)

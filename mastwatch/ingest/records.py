@@ -29,12 +29,14 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     """A hash of that name, which is safe to store."""
     service_route: str
     """The route of calls that no trace holds together."""
+    scope_version: str = ""
+    """The version of the library that made the record."""
 
     @classmethod
-    def of(cls, resource: Attributes, scope_name: str) -> Source:
+    def of(cls, resource: Attributes, scope_name: str, scope_version: str = "") -> Source:
         service = label(resource.get("service.name")) or DEFAULT_SERVICE
         release = label(resource.get("service.version"))
-        return cls(service, release, scope_name, stable_id(scope_name)[:8], stable_id(service))
+        return cls(service, release, scope_name, stable_id(scope_name)[:8], stable_id(service), scope_version)
 
 
 class Span(msgspec.Struct, gc=False):

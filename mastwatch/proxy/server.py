@@ -16,10 +16,10 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 from aiohttp import hdrs, web
 
-from mastwatch.config.hosts import is_loopback
 from mastwatch.hooks._exchange import Exchange
 from mastwatch.hooks._shield import RunStopped, log_once, shield
 from mastwatch.hooks._watch import stats
+from mastwatch.hosts import is_loopback
 from mastwatch.providers.api import Api
 from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for
 from mastwatch.proxy import forwarding

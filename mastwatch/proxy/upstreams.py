@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from mastwatch.config.hosts import http_proxy_for
+from mastwatch.hosts import http_proxy_for
 
 OWN_PREFIX = "mastwatch"
 """The first step of the paths that the proxy answers itself."""

@@ -18,6 +18,7 @@ from mastwatch.engine.incidents.states import Transition
 from mastwatch.engine.opinions.messages import Request
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
+from mastwatch.ingest.old_clients import OldClients
 from mastwatch.ingest.senders import Senders
 from mastwatch.metrics.registry import Metrics
 from mastwatch.metrics.scoped import ScopedMetrics
@@ -43,6 +44,7 @@ class Context:
     detection: DetectionConfig
     """Replaced on a reload, unlike `settings.detection`."""
     senders: Senders
+    old_clients: OldClients = field(default_factory=OldClients)
     listeners: list[Listener] = field(default_factory=list)
     """Told of the runs that changed and the new findings, after each commit. They must not block."""
     request_opinions: Callable[[Sequence[Request]], None] = lambda _: None

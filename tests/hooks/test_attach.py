@@ -38,7 +38,7 @@ def test_a_framework_is_attached_once_in_any_order_of_imports(sink, lines, messa
 
 @pytest.mark.parametrize(("distribution", "warnings"), [("pytest", 1), ("not-installed", 0)])
 def test_an_old_or_missing_framework_is_an_error_only_when_asked_for(monkeypatch, caplog, distribution, warnings):
-    monkeypatch.setattr(_attach, "FRAMEWORKS", [Framework("future", "pytest", distribution, (999, 1))])
+    monkeypatch.setattr(_attach, "FRAMEWORKS", [Framework("future", "pytest", distribution, "999.1")])
     mastwatch.watch(send=False)
     assert len(caplog.records) == warnings
     with pytest.raises(ImportError, match=rf"pip install '{distribution}>=999\.1'"):

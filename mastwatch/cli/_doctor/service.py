@@ -9,6 +9,8 @@ import msgspec
 from mastwatch.cli._doctor import Check
 from mastwatch.cli._doctor.environment import CONTENT_SETTINGS
 from mastwatch.cli._probe import Probe, ProbeError
+from mastwatch.compatibility import is_older
+from mastwatch.conventions import VERSION
 
 # By the `kind` label of mastwatch_blind_spots_total.
 BLIND_SPOTS = {
@@ -37,6 +39,10 @@ BLIND_SPOTS = {
         "Lower OTEL_BSP_SCHEDULE_DELAY and OTEL_BLRP_SCHEDULE_DELAY, or raise the service's runs.assembly_seconds.",
     ),
     "runs_evicted": ("Live runs that were forgotten for lack of room", "Raise the service's limits.live_runs."),
+    "old_client": (
+        "Spans from a mastwatch client whose release this service cannot fully read",
+        "Install the service's release of mastwatch where the agents run.",
+    ),
 }
 _SENDERS_SHOWN = 5
 
@@ -47,6 +53,12 @@ class Sender(msgspec.Struct):
     scopes: list[str]
 
 
+class ListedClient(msgspec.Struct):
+    service: str
+    version: str
+    problem: str
+
+
 class Status(msgspec.Struct):
     version: str
     runs: int
@@ -55,6 +67,8 @@ class Status(msgspec.Struct):
     targets: list[str]
     not_understood: list[Sender] = []
     unmatched: list[str] = []
+    oldest_client: str = ""
+    old_clients: list[ListedClient] = []
 
 
 def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], Status | None]:
@@ -78,6 +92,7 @@ def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], S
     return [
         *checks,
         *_arrivals(status),
+        *_old_clients(status),
         *_not_understood(status),
         *_blind_spots(status),
         *_unmatched(status),
@@ -105,6 +120,18 @@ def _arrivals(status: Status) -> Iterator[Check]:
         )
     if rejected:
         yield Check("warning", f"Spans rejected as malformed: {rejected:,}.", "The exporter's log has the reason.")
+
+
+def _old_clients(status: Status) -> Iterator[Check]:
+    upgrade = f"Install mastwatch {status.version} where"
+    if is_older(VERSION, status.oldest_client):
+        what = f"This client is {VERSION}, and the service supports only {status.oldest_client} and later."
+        yield Check("problem", what, f"{upgrade} the agents run.")
+    for client in status.old_clients[:_SENDERS_SHOWN]:
+        what = f"The service {client.service} uses mastwatch client {client.version}, {client.problem}."
+        yield Check("warning", what, f"{upgrade} its agents run.")
+    if (more := len(status.old_clients) - _SENDERS_SHOWN) > 0:
+        yield Check("warning", f"Other clients that need upgrading: {more}.", "GET /api/v1/status lists them all.")
 
 
 def _not_understood(status: Status) -> Iterator[Check]:

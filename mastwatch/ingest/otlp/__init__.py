@@ -20,7 +20,10 @@ __all__ = ["BLIND_SPOTS", "DecodeError", "Decoded", "Encoding", "Signal", "decod
 Signal = Literal["traces", "logs"]
 Encoding = Literal["protobuf", "json"]
 
-BLIND_SPOTS = ("content_missing", "attributes_dropped", "sampled", "run_split", "hook_dropped", "late", "runs_evicted")
+BLIND_SPOTS = (
+    *("content_missing", "attributes_dropped", "sampled", "run_split", "hook_dropped", "late", "runs_evicted"),
+    "old_client",
+)
 
 UNREADABLE = "a span could not be read"
 
@@ -42,6 +45,10 @@ class Decoded:
     blind_spots: Counter[str] = field(default_factory=Counter)
     stepless: Counter[Source] = field(default_factory=Counter)
     """By sender, the records that report no step of an agent: those ignored, and the spans around other spans."""
+    hook_spans: Counter[tuple[str, str, bytes]] = field(default_factory=Counter)
+    """The spans from our own hooks, by service, client version and the version byte of their fingerprint."""
+    warning: str = ""
+    """What the sender should be told about spans that were accepted."""
 
     def ignore(self, source: Source) -> None:
         self.ignored += 1
@@ -109,6 +116,10 @@ def _add_span(span: Span, decoded: Decoded, claims: dict[tuple[str, str], Observ
         return
     decoded.observations.append(observation)
     if observation.kind == "hook":
+        event = observation.events[0]
+        # Spans with our attributes may also be written by hand, and then the scope's version is not one of ours.
+        version = span.source.scope_version if span.source.scope == conventions.SCOPE else ""
+        decoded.hook_spans[event.service, version, (event.fingerprint or b"")[:1]] += 1
         if claim := hook.claim(span):
             claims[claim.kind, claim.trace] = claim
         if dropped := count(span.attributes.get(conventions.DROPPED)):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from mastwatch.ingest.records import Attributes, BadRecord, DecodeError, Log, Record, Source, Span, event_name
+from mastwatch.values import label
 
 _Shape = TypeVar("_Shape")
 _Nanoseconds = Annotated[float, msgspec.Meta(ge=0, le=2.0**64)]
@@ -28,6 +29,7 @@ class _Pair(_Message):
 
 class _Named(_Message):
     name: str | None = None
+    version: Any = None
     attributes: list[_Pair] | None = None
 
 
@@ -141,7 +143,8 @@ def _source(group: _Resource[Any], scope: _Scope[Any]) -> Source:
         resource = _attributes(group.resource.attributes if group.resource else None)
     except (ValueError, RecursionError):
         raise DecodeError("a resource attribute is not an OTLP value") from None
-    return Source.of(resource, (scope.scope.name if scope.scope else None) or "")
+    library = scope.scope or _Named()
+    return Source.of(resource, library.name or "", label(library.version))
 
 
 def _rejection(error: Exception) -> BadRecord:

@@ -47,7 +47,7 @@ def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
     for group in _parse(ExportTraceServiceRequest, body).resource_spans:
         resource = _attributes(group.resource.attributes)
         for scope in group.scope_spans:
-            source, marked = Source.of(resource, scope.scope.name), False
+            source, marked = Source.of(resource, scope.scope.name, scope.scope.version), False
             for raw in scope.spans:
                 pairs, parent = raw.attributes, raw.parent_span_id
                 # A scope's spans are much alike, so after one about agents it pays to read the next straight away.

@@ -14,8 +14,8 @@ from starlette.datastructures import Headers
 
 from mastwatch.config import ConfigError, Settings
 from mastwatch.config.access import SsoConfig
-from mastwatch.config.hosts import is_loopback
 from mastwatch.config.scope import EVERYTHING, ServiceScope
+from mastwatch.hosts import is_loopback
 from mastwatch.server.access.caller import Caller, Grant, Permission
 from mastwatch.store import Store, StoreError, tokens
 from mastwatch.store.audit import Actor

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mastwatch.config.hosts import is_loopback
+from mastwatch.hosts import is_loopback
 from mastwatch.server.access.caller import ANONYMOUS, Caller, Permission
 from mastwatch.server.access.identity import secret_in, signed_in
 from mastwatch.server.context import Context

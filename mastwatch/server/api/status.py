@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from mastwatch.alerts import outbox
 from mastwatch.alerts.alert import trial_alert
+from mastwatch.compatibility import OLDEST_CLIENT
 from mastwatch.conventions import VERSION
 from mastwatch.server.api.dependencies import ContextDep, Limit, Name, RunId
 from mastwatch.server.unmatched import unmatched_for
@@ -29,12 +30,15 @@ def status(context: ContextDep) -> dict[str, Any]:
     """The counts of spans and blind spots are this process's, since it started. A scoped caller gets none."""
     with context.store.read() as connection:
         stored_runs = runs.count(connection)
+    old_clients = context.old_clients.recent(context.clock())
     return {
         "version": VERSION,
         "runs": stored_runs,
         "spans": context.visible_totals("mastwatch_spans_total"),
         "blind_spots": context.visible_totals("mastwatch_blind_spots_total"),
         "not_understood": [each for each in context.senders.not_understood() if context.scope.covers(each.service)],
+        "oldest_client": OLDEST_CLIENT,
+        "old_clients": [each for each in old_clients if context.scope.covers(each.service)],
         "targets": [target.name for target in context.notifier.routing.for_scope(context.scope)],
         "unmatched": unmatched_for(context),
         "judge": context.settings.judge.enabled,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ logger = logging.getLogger("mastwatch")
 # A request in decoding takes several times its size, and more threads would only queue for the interpreter.
 # So one is decoded at a time, of each of these sizes: a small request never waits behind a large one.
 SMALL, MEDIUM, LARGE = 64 * 1024, 4 * MIB, sys.maxsize
+# An old client keeps sending until someone upgrades it, so a line for each request would flood the log.
+OLD_CLIENT_LOG_SECONDS = 600
 
 
 class Export(NamedTuple):
@@ -55,6 +58,7 @@ class Intake:
         """For `accept`, apart from the threads that serve the API and the probes."""
         self._metrics = context.metrics
         self._senders = context.senders
+        self._context = context
         self._redactor = Redactor(context.settings.privacy.redact, limits.text_chars)
         self._cleaner = Cleaner(self._redactor)
         self._decoders = {size: ThreadPoolExecutor(1, thread_name_prefix="decode") for size in (SMALL, MEDIUM, LARGE)}
@@ -91,6 +95,9 @@ class Intake:
         if decoded.rejected:
             spans.labels("rejected").inc(decoded.rejected)
             self.outcomes.log("rejected part of a request", f"{decoded.rejected} records; {decoded.rejection}")
+        self._context.old_clients.note(decoded, self._context.clock())
+        if decoded.warning:
+            self.outcomes.log("a client needs upgrading", decoded.warning, every=OLD_CLIENT_LOG_SECONDS)
         self._metrics.count_blind_spots(decoded.blind_spots)
         return _answer(decoded, signal)
 
@@ -147,13 +154,15 @@ def _reject_other_services(decoded: Decoded, scope: ServiceScope) -> None:
     kept = [one for one in decoded.observations if others.isdisjoint(event.service for event in one.events)]
     rejected = len(decoded.observations) - len(kept)
     decoded.observations, decoded.rejection = kept, reason
+    decoded.hook_spans = Counter({key: spans for key, spans in decoded.hook_spans.items() if key[0] not in others})
     decoded.accepted -= rejected
     decoded.rejected += rejected
 
 
 def _answer(decoded: Decoded, signal: Signal) -> Message:
     traces, logs = ExportTraceServiceResponse(), ExportLogsServiceResponse()
-    if decoded.rejected:
+    # In OTLP, a message with no rejected spans is a warning.
+    if message := decoded.rejection or decoded.warning:
         traces.partial_success.rejected_spans = logs.partial_success.rejected_log_records = decoded.rejected
-        traces.partial_success.error_message = logs.partial_success.error_message = decoded.rejection
+        traces.partial_success.error_message = logs.partial_success.error_message = message
     return traces if signal == "traces" else logs

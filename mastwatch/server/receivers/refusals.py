@@ -63,11 +63,11 @@ class Outcomes:
         self._requests.labels(transport, error.refusal).inc()
         self.log(f"refused a request over {transport} as {error.refusal}", f"{error} (from {sender})")
 
-    def log(self, kind: str, detail: str) -> None:
-        """Write at most one line of each kind in `LOG_SECONDS`. The next line counts those that were left out."""
+    def log(self, kind: str, detail: str, *, every: float = LOG_SECONDS) -> None:
+        """Write at most one line of each kind in `every` seconds. The next line counts those that were left out."""
         now = time.monotonic()
         with self._lock:
-            if now - self._logged_at.get(kind, -math.inf) < LOG_SECONDS:
+            if now - self._logged_at.get(kind, -math.inf) < every:
                 self._unlogged[kind] += 1
                 return
             self._logged_at[kind] = now
