@@ -1,4 +1,4 @@
-"""Fit the score on a folder of labelled runs and on generated ones, and say how well it does on others."""
+"""Fit the loop model on labelled and generated runs, and report how well it does on runs that it was not fitted on."""
 
 from __future__ import annotations
 
@@ -10,60 +10,55 @@ from pathlib import Path
 
 from fit import report
 from fit.generate import generated
-from fit.model import READS, Measured, Model, measure
-from fit.runs import recorded
+from fit.model import MeasuredRun, Model, measure
+from fit.runs import labelled, read_corpus, read_logs, read_scenarios
+from fit.scripted import scripted
 
-SCORE = Path(__file__).parents[1] / "mastwatch" / "detectors" / "score.json"
+ROOT = Path(__file__).parents[1]
+MODEL = ROOT / "mastwatch" / "detectors" / "loop" / "model.json"
+SCENARIOS = sorted((ROOT / "tests" / "detectors").glob("scenarios*"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make fit RUNS=", description=__doc__)
     parser.add_argument("folder", type=Path, help="*.jsonl.gz and loops.jsonl: see docs/reference/accuracy.md")
-    parser.add_argument("--generated", type=int, default=14_000, help="how many runs to generate")
-    parser.add_argument("--output", type=Path, default=SCORE)
-    parser.add_argument("--skip", action="append", default=[], choices=["sources", "measures"], help="a table")
+    parser.add_argument("--logs", type=Path, help="a folder of logs of healthy runs, in any format that `scan` reads")
+    parser.add_argument("--generated", type=int, default=20_000, help="how many runs to generate")
+    parser.add_argument("--output", type=Path, default=MODEL)
+    parser.add_argument("--leave-out", action="store_true", help="also fit without each source, and test on it")
     args = parser.parse_args()
-    # Millions of objects live to the end, and none is garbage.
+    # Millions of objects live to the end and none is garbage, so collecting would only cost time.
     gc.disable()
     try:
-        runs = recorded(args.folder)
+        corpus = read_corpus(args.folder)
+        logs, held_out_logs = read_logs(args.logs) if args.logs else ([], [])
     except (OSError, ValueError, KeyError) as error:
         parser.error(f"cannot read the runs in {args.folder}: {type(error).__name__}: {error}")
-    real = [measure(run) for run in runs if run.groups or 0 in run.labels]
-    fitted = real + [measure(run) for run in generated(runs, args.generated, seed=0)]
-    fresh = [measure(run) for run in generated(runs, args.generated // 6, seed=1)]
 
+    recorded = [measure(run) for run in map(labelled, corpus) if run.groups or 0 in run.labels]
+    scenarios = [measure(run) for folder in SCENARIOS for run in read_scenarios(folder)]
+    scripts = list(map(measure, scripted()))
+    fitted = [*recorded, *map(measure, logs), *scenarios, *map(measure, generated(corpus, args.generated, 0)), *scripts]
     model = Model(fitted)
-    args.output.write_text(json.dumps(model.trees(), separators=(",", ":")) + "\n", encoding="utf-8")
-    print(report.heading(f"Wrote {args.output.name}"))
-    print(report.row("fitted on", report.counted(model, real)))
-    print(report.row("generated anew", report.counted(model, fresh)), flush=True)
-    if "sources" not in args.skip:
-        _leave_out_each_source(fitted, real + fresh)
-    if "measures" not in args.skip:
-        _remove_each_measure(fitted, real + fresh)
+    args.output.write_text(json.dumps(model.as_json(), separators=(",", ":")) + "\n", encoding="utf-8")
+    print(f"Wrote {args.output}")
+
+    report.show("Fitted on", report.counted(model, recorded + scenarios + scripts))
+    unseen = [*map(measure, held_out_logs), *map(measure, generated(corpus, args.generated // 10, seed=1))]
+    report.show("Not in the fit", report.counted(model, unseen))
+    if args.leave_out:
+        _leave_out_each_source(fitted, recorded + scenarios)
 
 
-def _leave_out_each_source(fitted: list[Measured], judged: list[Measured]) -> None:
-    print(report.heading("Source left out"))
+def _leave_out_each_source(fitted: list[MeasuredRun], tested: list[MeasuredRun]) -> None:
+    """A generated run has the source of the recorded run that it opens with, and is left out along with that."""
     total = Counter[str]()
-    for source in sorted({each.run.source for each in judged}):
+    for source in sorted({each.run.source for each in tested}):
         model = Model([each for each in fitted if each.run.source != source])
-        counts = report.counted(model, [each for each in judged if each.run.source == source])
+        counts = report.counted(model, [each for each in tested if each.run.source == source])
+        report.show(f"Without {source}", counts)
         total += counts
-        print(report.row(source, counts), flush=True)
-    print(report.row("all", total))
-
-
-def _remove_each_measure(fitted: list[Measured], judged: list[Measured]) -> None:
-    """Fit on half of the sources and judge the other half, with every measure and then without each."""
-    half = set(sorted({each.run.source for each in judged})[::2])
-    fitted = [each for each in fitted if each.run.source in half]
-    judged = [each for each in judged if each.run.source not in half]
-    print(report.heading("Measure removed") + "  log loss")
-    for name in ["none", *sorted({name for names in READS.values() for name in names.split()})]:
-        model = Model(fitted, without=name)
-        print(f"{report.row(name, report.counted(model, judged))}  {model.loss(judged):8.4f}", flush=True)
+    report.show("Each source left out", total)
 
 
 main()

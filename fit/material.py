@@ -8,20 +8,20 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from fit.runs import Json, Run
+from fit.runs import Json
 
 _WORD = re.compile(r"\b[a-z]{2,14}\b")
 _SENTENCE = re.compile(r"[A-Z][^.!?\n`{}<>\d]{20,140}[.!?]")
 
 
 class Material:
-    def __init__(self, runs: list[Run], rng: Random) -> None:
+    def __init__(self, runs: list[Json], rng: Random) -> None:
         self.rng = rng
-        by_source: dict[str, list[Run]] = {}
+        by_source: dict[str, list[Json]] = {}
         for run in runs:
-            by_source.setdefault(run.source, []).append(run)
+            by_source.setdefault(run["source"], []).append(run)
         self._sources = list(by_source.values())
-        events = [event for source in self._sources for run in source[:150] for event in run.events[:60]]
+        events = [event for source in self._sources for run in source[:150] for event in run["events"][:60]]
         calls = [event for event in events if event["kind"] == "tool" and event.get("args") and event.get("result")]
         distinct = {call["result"][:120]: call for call in {json.dumps(c["args"]): c for c in calls}.values()}.values()
         self._calls = [call for call in distinct if len(call["result"]) > 60 and not call.get("error")]
@@ -36,7 +36,7 @@ class Material:
         self._rare = sorted(shown - {word for word, _ in counts.most_common(400)})
         self.dialogues = _dialogues()
 
-    def run(self) -> Run:
+    def run(self) -> Json:
         return self.rng.choice(self.rng.choice(self._sources))
 
     def call(self) -> Json:

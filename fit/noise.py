@@ -25,6 +25,16 @@ def _clock(m: Material) -> Value:
     return lambda _, now: other(now) if other else time.strftime(form, time.gmtime(now))
 
 
+def _age(m: Material) -> Value:
+    form, started = m.rng.choice(["{}", "{}s", "{} ms"]), []
+
+    def value(_: int, now: float) -> object:
+        started.append(now)
+        return form.format(int((now - started[0]) * (1000 if "ms" in form else 1)))
+
+    return value
+
+
 def _counter(m: Material) -> Value:
     start = m.rng.choice([1, 1, 1, 100, 4711])
     return lambda number, _: start + number
@@ -40,12 +50,14 @@ def _id(m: Material) -> Value:
 
 
 def _total(m: Material) -> Value:
-    """A budget that is used up, in steps that differ."""
+    """A budget that is used up, or a cost that adds up."""
     state, sign = [m.rng.choice([0, 200_000])], m.rng.choice([1, 1, -1])
     form = m.rng.choice([lambda n: n, lambda n: f"{n:,}", lambda n: f"${n / 10_000:.4f}"])
 
+    least, most = m.rng.choice([(200, 900), (200, 900), (3, 3), (25, 25)])
+
     def value(*_: object) -> object:
-        state[0] += m.rng.randint(200, 900) * (sign if state[0] > 5000 else 1)
+        state[0] += m.rng.randint(least, most) * (sign if state[0] > 5000 else 1)
         return form(state[0])
 
     return value
@@ -72,16 +84,24 @@ def _nickname(m: Material) -> Value:
 
 
 def _letters(m: Material) -> Value:
-    return lambda *_: "".join(m.rng.choices("abcdefghijklmnopqrstuvwxyz", k=8))
+    alphabet = "abcdefghijklmnopqrstuvwxyz" + m.rng.choice(["", "0123456789_"])
+    return lambda *_: "".join(m.rng.choices(alphabet, k=8))
 
 
 def _prose(m: Material) -> Value:
-    pool = [m.sentences() for _ in range(m.rng.choice([4, 10, 60]))]
+    if m.rng.random() < 0.5:
+        return _stock_phrases(m)
+    pool = [m.sentences() for _ in range(m.rng.choice([4, 10, 30]))]
     return lambda *_: m.rng.choice(pool)
 
 
+def _stock_phrases(m: Material) -> Value:
+    phrases = [[" ".join(m.common(size)) for _ in range(m.rng.randint(2, 6))] for size in (1, 5, 4)]
+    return lambda *_: ", ".join(m.rng.choice(choices) for choices in phrases)
+
+
 # These show for what they are from the loop alone. The others can be told from progress only by being everywhere.
-PLAIN_VALUES = [_clock, _counter, _gauge, _id]
+PLAIN_VALUES = [_clock, _age, _counter, _gauge, _id]
 VALUES = [*PLAIN_VALUES, _total, _countdown, _drift, _nickname, _letters, _prose]
 
 
@@ -156,7 +176,9 @@ def respaced(m: Material, values: list[Callable[[Material], Value]]) -> Noise:
 
 def stamp(m: Material, values: list[Callable[[Material], Value]]) -> Noise:
     """The caller adds a field to each request: a key, a turn, or why it calls."""
-    fields = _labelled(m, [*values, *[_prose] * 3 * (_prose in values)], m.rng.choice([1, 1, 1, 2]))
+    fields = _labelled(
+        m, [_id, _counter, _clock, _letters, _prose, _prose, _stock_phrases] if _prose in values else values, 1
+    )
 
     def noise(step: Json, number: int, now: float) -> list[Json]:
         if step["kind"] != "tool":
@@ -198,6 +220,46 @@ def housekeeping(m: Material, values: list[Callable[[Material], Value]]) -> Nois
     return noise
 
 
+def journal(m: Material, values: list[Callable[[Material], Value]]) -> Noise:
+    """After some calls, the agent makes a note, saves a checkpoint or updates its list of tasks."""
+    tool, key, answer, every = m.name(), m.name(), m.name(m.rng.randint(1, 3)), m.rng.choice([1, 1, 2, 3])
+    is_numbered = m.rng.random() < 0.3
+    text = m.rng.choice([_counter, _clock])(m) if is_numbered else _stock_phrases(m)
+    ahead = m.rng.randrange(2)
+    numbered, counted = m.rng.random() < 0.6, m.rng.random() < 0.6
+
+    def noise(step: Json, number: int, now: float) -> list[Json]:
+        if step["kind"] != "tool" or number % every:
+            return [step]
+        args = {key: f"{f'{number // every}: ' * numbered}{text(number, now)}"}
+        note = {"kind": "tool", "agent": step["agent"], "tool": tool, "args": args}
+        # In a stuck run, the note itself shows too little to be labelled.
+        label = 0 if step.get("label") == 0 else None
+        # Beside a call with a short result, numbered checkpoints look just like a batch with a commit after each item.
+        if is_numbered and step.get("label") and len((step.get("result") or "").split()) < 8:
+            step = step | {"label": None}
+        return [step, note | {"result": f"{answer} {number // every + ahead if counted else ''}", "label": label}]
+
+    return noise
+
+
+def growing(m: Material, values: list[Callable[[Material], Value]]) -> Noise:
+    """Each result carries the same line once more than the last did."""
+    line = m.rng.choice([".", f"\n{m.name(3)}", f"\n{m.sentences()}"])
+    return _on_results(lambda text, number, _: text + line * number)
+
+
+def new_workers(m: Material, values: list[Callable[[Material], Value]]) -> Noise:
+    """Every few steps, a newly started worker takes over."""
+    every = m.rng.randint(1, 3)
+
+    def noise(step: Json, number: int, now: float) -> list[Json]:
+        own = step.get("role", "assistant") == "assistant"
+        return [step | {"agent": f"{step['agent']}-{number // every}"} if own else step]
+
+    return noise
+
+
 @cache
 def _ideographs(word: str) -> str:
     rng = Random(word)
@@ -210,6 +272,7 @@ def another_script(step: Json) -> Json:
     return step | {"text": re.sub(r"\b[A-Za-z]+\b ?", lambda word: _ideographs(word[0].strip().lower()), step["text"])}
 
 
-NOISES = [envelope, tags, prefix, suffix, every_line, reordered, respaced, stamp, commentary, reminder, housekeeping]
+NOISES = [envelope, tags, prefix, suffix, suffix, every_line, reordered, respaced, growing, *[stamp] * 5]
+NOISES += [commentary, reminder, housekeeping, journal, journal, journal, new_workers]
 # Those that a single tool may add to its own calls alone.
 LOCAL_NOISES = [envelope, prefix, suffix, stamp]

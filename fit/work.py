@@ -1,13 +1,13 @@
 """Kinds of work that are stuck, or busy, by construction. Each yields its rounds.
 
-A step may carry its own `label`. Otherwise a stuck kind's steps count as a loop from its second round on.
+A step may carry its own `label`. Otherwise `generate.py` labels it by its kind and its round.
 """
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from itertools import count, cycle, pairwise
+from itertools import count, cycle, islice, pairwise
 
 from fit.material import Material
 from fit.runs import Json
@@ -56,6 +56,12 @@ def _reworded_often(m: Material, text: str) -> Iterator[str]:
         )
 
 
+def _arguments(m: Material) -> Json:
+    """Stuck and busy runs draw their arguments from here alike, so that the model learns nothing from their size."""
+    one_name = {m.name(): m.name()}
+    return m.rng.choice([{}, one_name, one_name, {m.name(): m.name(4)}, {m.name(): m.sentences(), m.name(): 3}])
+
+
 def _error(m: Material) -> str:
     return m.rng.choice([m.failure()["result"], m.sentences(), f"{m.rng.choice([403, 404, 500])} {m.name(2)}"])
 
@@ -64,7 +70,7 @@ def _rows(m: Material) -> list[Json]:
     return [{"name": m.name(m.rng.randint(1, 3)), "stock": m.rng.randrange(90)} for _ in range(m.rng.randint(3, 6))]
 
 
-@kind(STUCK, 16)
+@kind(STUCK, 48)
 def same_stretch(m: Material, agent: str, stretch: list[Json]) -> Rounds:
     shuffled, strays = m.rng.random() < 0.25, m.rng.choice([0, 0, 0, 0, 0.3]) * (len(stretch) > 1)
     while True:
@@ -72,11 +78,13 @@ def same_stretch(m: Material, agent: str, stretch: list[Json]) -> Rounds:
         yield (m.rng.sample(stretch, len(stretch)) if shuffled else stretch) + stray
 
 
-@kind(STUCK, 7)
+@kind(STUCK, 18)
 def same_call(m: Material, agent: str, _: list[Json]) -> Rounds:
     failed = m.rng.random() < 0.5
-    result = _error(m) if failed else m.rng.choice([_acknowledgement(m), m.sentences(), json.dumps(_rows(m))])
-    tool, args = m.name(), m.rng.choice([{}, {m.name(): m.name()}, {m.name(): m.sentences(), m.name(): 3}])
+    result = (
+        _error(m) if failed else m.rng.choice([_acknowledgement(m), m.name(2), m.sentences(), json.dumps(_rows(m))])
+    )
+    tool, args = m.name(), _arguments(m)
     tries = m.rng.choice(["", "", "", "<n> ", f"{m.name()} <n> ", *[f"{m.name()} <n>/50 ", "<left> "] * failed])
     counted = {m.name(): 0} if m.rng.random() < 0.25 and failed else {}
     rows = [json.dumps(row) for _ in range(m.rng.randint(1, 6)) for row in _rows(m)] * (m.rng.random() < 0.2)
@@ -158,7 +166,9 @@ def paging_goes_nowhere(m: Material, agent: str, _: list[Json]) -> Rounds:
     def read(number: int, **more: object) -> Json:
         nonlocal cursor
         if way == "end" and number >= len(pages):
-            return call(agent, tool, {"page": number * step}, end.replace("{}", str(number * step)))
+            # With only a word or two in their results, numbered calls look just like a batch.
+            unknown = {"label": None} if len(end.split()) < 6 else {}
+            return call(agent, tool, {"page": number * step}, end.replace("{}", str(number * step)), **unknown)
         if not by_cursor or way == "end":
             return call(agent, tool, {"page": number * step}, pages[number % len(pages)], **more)
         args, cursor = {"cursor": cursor}, m.id()
@@ -180,9 +190,8 @@ def no_headway(m: Material, agent: str, _: list[Json]) -> Rounds:
     for number in count(1):
         args = {"y": 600 * number} if rising else {"x": m.rng.randint(400, 460), "y": m.rng.randint(200, 260)}
         shown = page[m.rng.randrange(20) :] if number % 3 == 0 and len(page) > 400 else page
-        yield (
-            [call(agent, tool, args, done), call(agent, look, {}, page)] if apart else [call(agent, tool, args, shown)]
-        )
+        acted = call(agent, tool, args, done, label=None)
+        yield [acted, call(agent, look, {}, page)] if apart else [call(agent, tool, args, shown)]
 
 
 @kind(STUCK, 3)
@@ -242,7 +251,7 @@ def _varied(m: Material, lines: list[str]) -> Iterator[str]:
     return (m.reworded(line, spare, change) for line in lines)
 
 
-@kind(STUCK, 20)
+@kind(STUCK, 8)
 def stand_off(m: Material, agent: str, _: list[Json]) -> Rounds:
     lines = m.rng.choice(m.dialogues["stuck"])
     again = lines[:4] + m.rng.sample(lines[4:], len(lines) - 4) + m.rng.sample(lines[4:], 6)
@@ -252,7 +261,7 @@ def stand_off(m: Material, agent: str, _: list[Json]) -> Rounds:
     yield from rounds
 
 
-@kind(STUCK, 5)
+@kind(STUCK, 2)
 def long_winded(m: Material, agent: str, _: list[Json]) -> Rounds:
     """Each turn strings together a few of the things that have been, or could be, said in a stand-off."""
     stock = [line for lines in m.rng.sample(m.dialogues["stuck"], m.rng.randint(1, 2)) for line in lines[4:]]
@@ -290,7 +299,7 @@ def machine_turns(m: Material, agent: str, _: list[Json]) -> Rounds:
         yield [say(other, agent, turn), *again, say(agent, other, last)]
 
 
-@kind(STUCK, 2)
+@kind(STUCK, 4)
 def sent_back(m: Material, agent: str, stretch: list[Json]) -> Rounds:
     """A lead keeps sending a worker to do the same, with or without a third agent at work beside them."""
     lead, order, report, spare = m.name(), m.sentences(), m.sentences(2), m.common(20)
@@ -306,6 +315,41 @@ def new_steps(m: Material, agent: str, _: list[Json]) -> Rounds:
     small, tool = m.rng.random() < 0.3, m.name()
     while True:
         yield [*routine, call(agent, tool, {}, m.name(m.rng.randint(3, 30))) if small else _real(m, agent)]
+
+
+@kind(BUSY, 16)
+def debugging(m: Material, agent: str, _: list[Json]) -> Rounds:
+    """New calls, small edits, and now and then a few earlier calls again, as when a fix is checked."""
+    rng, earlier, words = m.rng, [], m.names(40)
+    shell, done = m.name() if rng.random() < 0.6 else None, _acknowledgement(m)
+
+    def step(again: bool) -> Json:
+        if again:
+            old = rng.choice(earlier[-8:])
+            return old | {"result": f"{old['result']} {rng.random():.2f}"} if rng.random() < 0.3 else old
+        found = m.failure() if rng.random() < 0.2 else m.call()
+        args, result = found["args"], found["result"]
+        if rng.random() < 0.4:
+            args, result = {"input": " ".join(rng.sample(words, rng.randint(3, 12)))}, done
+        earlier.append(
+            call(agent, shell or found["tool"], args, result, error=result != done and bool(found.get("error")))
+        )
+        return earlier[-1]
+
+    yield [step(again=False) for _ in range(4)]
+    while True:
+        yield [step(again=True) for _ in range(rng.choice([0, 1, 1, 2, 3, 5]))] + [step(again=False)]
+
+
+@kind(BUSY, 16)
+def brief_setbacks(m: Material, agent: str, stretch: list[Json]) -> Rounds:
+    """The run tries something two or three times as a stuck one would, and then moves on."""
+    while True:
+        stuck = m.rng.choice([work for work in STUCK if work is not same_stretch])
+        tries = [step for steps in islice(stuck(m, agent, stretch), m.rng.randint(2, 3)) for step in steps]
+        yield [step | {"label": 0} for step in tries[:6]]
+        for _ in range(m.rng.randint(1, 3)):
+            yield [_real(m, agent)]
 
 
 @kind(BUSY, 7)
@@ -350,7 +394,7 @@ def _items(m: Material) -> list[str]:
 def batch(m: Material, agent: str, _: list[Json]) -> Rounds:
     items, listed = _items(m), m.rng.random() < 0.45
     # Nothing tells unlisted numbers that all get one long answer from clicks on a page that does not change.
-    named = listed or not any(map(str.isdigit, items[0] + items[1]))
+    named = listed or not items[0].replace("-", "")[:8].isdigit()
     answers = [_acknowledgement(m), _acknowledgement(m), _acknowledgement(m), '{"id": "ITEM"}', f"{m.name(2)} ITEM"]
     answers += [f"{m.name()} ID", *[m.sentences(), m.sentences(), m.sentences(3) + " ITEM", m.sentences(2)] * named]
     deeds = [
@@ -396,9 +440,9 @@ def through_a_list(m: Material, agent: str, _: list[Json]) -> Rounds:
         yield [*look, call(agent, tool, {key: item, "text": more}, answer)]
 
 
-@kind(BUSY, 12)
+@kind(BUSY, 16)
 def advancing_poll(m: Material, agent: str, _: list[Json]) -> Rounds:
-    rng, tool, args, word = m.rng, m.name(), {"job": m.name()}, m.name()
+    rng, tool, args, word = m.rng, m.name(), _arguments(m), m.name()
     even = rng.random() < 0.4
     forms = [
         f"{word} <n> of 100",
@@ -417,7 +461,7 @@ def advancing_poll(m: Material, agent: str, _: list[Json]) -> Rounds:
     sleep, failing = [between] * (rng.random() < 0.35), rng.random() < 0.05
 
     def state(n: int) -> str:
-        text = form.replace("<n>", str(n)).replace("<left>", str(100 - n)).replace("<rows>", f"{n * 977:05}")
+        text = form.replace("<n>", str(n)).replace("<left>", str(100 - n)).replace("<rows>", f"{n * 977 + 1000:05}")
         return text.replace("<gauge>", str(rng.randrange(999)))
 
     if rng.random() < 0.3:
@@ -426,17 +470,18 @@ def advancing_poll(m: Material, agent: str, _: list[Json]) -> Rounds:
         # Taken alone, a poll that shows no change is fruitless, and the first few cannot show a trend.
         label = None if mark == last or number < 2 else 0
         polled = call(agent, tool, args, state(mark), error=failing and not even, label=label)
-        yield [step | {"label": label if even and number > 3 else None} for step in sleep] + [polled]
+        yield [step | {"label": label if number > 3 else None} for step in sleep] + [polled]
 
 
-@kind(BUSY, 5)
+@kind(BUSY, 4)
 def watching(m: Material, agent: str, _: list[Json]) -> Rounds:
     """A log that grows, a bar that fills, or a job that names what it is at."""
     tool, log, way, status = m.name(), m.sentences(m.rng.choice([0, 2, 20])), m.rng.randrange(4), m.name(2)
+    args = _arguments(m)
     for number in count():
         log += f"\n{m.name(m.rng.randint(2, 8))}"
         yield [
-            call(agent, tool, {}, (log, log, f"[{'#' * number:<50}]", f"{status} {m.name(m.rng.randint(1, 2))}")[way])
+            call(agent, tool, args, (log, log, f"[{'#' * number:<50}]", f"{status} {m.name(m.rng.randint(1, 2))}")[way])
         ]
 
 
@@ -462,15 +507,64 @@ def paging(m: Material, agent: str, _: list[Json]) -> Rounds:
         yield [call(agent, tool, args, {**note, "rows": rows, "next": cursor if "cursor" in args else page + 1})]
 
 
-@kind(BUSY, 8)
+def _bulk(m: Material) -> Callable[[int], tuple[Json, object]]:
+    """Return a source of data in bulk: for each number, a call's arguments and its result."""
+    rng, key, way = m.rng, m.name(), m.rng.randrange(4)
+    header, footer = (m.sentences(rng.choice([0, 3, 12, 60])) for _ in range(2))
+    rows, numbered, lines = rng.choice([3, 8, 30]), rng.random() < 0.5, [m.name(4) for _ in range(rng.randint(1, 6))]
+
+    def fetch(number: int) -> tuple[Json, object]:
+        args = {key: number * rows} if numbered else {key: "next"}
+        if way == 0:
+            return args, f"{header}\n{m.sentences(rng.randint(2, 20))}\n{footer}"
+        if way == 1:
+            return args, [[number * rows + row, round(rng.random() * 100, 2)] for row in range(rows)]
+        if way == 2:
+            return {key: m.sentences()}, [round(rng.uniform(-1, 1), 6) for _ in range(4 * rows)]
+        stamps = (f"10:{number:02}:{row:02}.{rng.randrange(999):03}" for row in range(rows))
+        log = (f"{stamp} {rng.choice(lines)} {rng.randrange(90_000)} {rng.randrange(900)}ms" for stamp in stamps)
+        return args, "\n".join(log)
+
+    return fetch
+
+
+@kind(BUSY, 10)
+def bulk_work(m: Material, agent: str, _: list[Json]) -> Rounds:
+    """A crawl of pages that share a header and a footer, rows of numbers, embeddings, or a log that is read forward."""
+    tool, fetch = m.name(), _bulk(m)
+    for number in count():
+        yield [call(agent, tool, *fetch(number))]
+
+
+@kind(STUCK, 3)
+def the_same_bulk(m: Material, agent: str, _: list[Json]) -> Rounds:
+    tool, fetched = m.name(), _bulk(m)(1)
+    while True:
+        yield [call(agent, tool, *fetched)]
+
+
+@kind(BUSY, 4)
+def ticking_off_tasks(m: Material, agent: str, _: list[Json]) -> Rounds:
+    """The agent keeps its list of tasks up to date, with or without the work showing between the updates."""
+    tool, tasks, (waiting, done) = m.name(), [m.sentences() for _ in range(40)], m.names(2)
+    whole_list, answer, works = m.rng.random() < 0.5, m.sentences(), m.rng.random() < 0.7
+    for number in range(len(tasks)):
+        listed = [{"task": task, "state": waiting if at > number else done} for at, task in enumerate(tasks[:12])]
+        update = {"tasks": listed, "current": number} if whole_list else {"task": str(number), "state": done}
+        result = answer if whole_list else f"{done} #{number}"
+        yield [*[_real(m, agent)] * (works or whole_list), call(agent, tool, update, result)]
+
+
+@kind(BUSY, 20)
 def edit_and_test(m: Material, agent: str, _: list[Json]) -> Rounds:
     edit, test, done = *m.rng.choice([m.names(2), ["shell", "shell"]]), _acknowledgement(m)
     tester, red = m.rng.choice([agent, agent, agent, m.name()]), m.rng.random() < 0.55
     outcome, form = _error(m) if red else f"212 {m.name()}", m.rng.choice(["", m.name(3), m.sentences()])
     timed, one_file, echo = (m.rng.random() < share for share in (0.4, 0.5, 0.2))
+    command = _arguments(m)
     known = m.names(12) * (m.rng.random() < 0.5)
     source, failing = m.sentences(8), m.names(12) if red and m.rng.random() < 0.6 else []
-    # Past a dozen tries against one error, it is for patience to say when enough is enough.
+    # After a dozen tries against one error, it is no longer clear that the run is healthy.
     for number in range(12 if red else 40):
         name = m.name(m.rng.choice([1, 1, 5]))
         code = " ".join(m.rng.sample(known, m.rng.randint(1, 5))) if known else form
@@ -480,7 +574,7 @@ def edit_and_test(m: Material, agent: str, _: list[Json]) -> Rounds:
         ran = f"{ran} in {m.rng.random():.2f}s" if timed else ran
         yield [
             call(agent, edit, change, f"{source} {name}" if echo else done),
-            call(tester, test, {"command": "make check"}, ran, error=red),
+            call(tester, test, command, ran, error=red),
         ]
 
 

@@ -9,6 +9,9 @@ import msgspec
 Severity = Literal["info", "warning", "page"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "page")
 
+Likeness = Literal["same", "similar", "varied"]
+"""`same`: identical. `similar`: they differ only in numbers, ids or times. `varied`: they differ in words too."""
+
 Muted = Literal["shadow", "silence", "ended"]
 
 SECOND_OPINION = "second_opinion"
@@ -42,6 +45,8 @@ class Signal(msgspec.Struct, kw_only=True):
     pattern: str = ""
     """A short name for what went wrong that is the same across runs, so it can be grouped and silenced."""
     count: int = 0
+    likeness: Likeness = "same"
+    """In a loop of calls, how alike the results of the counted calls are."""
     first_event: int | None = None
     """Where the stretch that this is about began."""
     since: float | None = None

@@ -15,6 +15,7 @@ import typer
 from mastwatch.cli._replay import Replay, replay
 from mastwatch.cli._shared import ConfigOption, SecondOpinionOption, fail, settings_or_exit
 from mastwatch.config import Settings
+from mastwatch.events import Event
 from mastwatch.findings import SEVERITIES
 
 # JSON allows these as they are, but they drive a terminal, reorder what it shows, or end a line for some readers.
@@ -44,12 +45,23 @@ def command(
         Threshold | None,
         typer.Option("--fail-on", help="Exit 1 on a finding of this severity or worse, and 2 on unreadable input."),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show each step of one run, with its score and what decided it.")
+    ] = False,
+    run: Annotated[str | None, typer.Option("--run", help="With --explain, the name or id of the run.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Replay recorded runs and show what would have paged."""
     if estimate and not (judge or second_opinion):
         fail("--estimate needs --judge or --second-opinion")
+    if run is not None and not explain:
+        fail("--run needs --explain")
+    if explain and (judge or second_opinion or fail_on):
+        fail("--explain cannot be combined with --judge, --second-opinion or --fail-on")
     settings = settings_or_exit(config)
+    if explain:
+        _explain(files, settings, run, as_json=output is Format.JSON)
+        return
     if estimate:
         _print_estimates(files, settings, judge=judge, second_opinion=second_opinion, as_json=output is Format.JSON)
         return
@@ -66,6 +78,14 @@ def command(
         fail("some of the input could not be read, so it cannot count as clean")
     if not complete:
         fail("some runs could not be judged, so they cannot count as clean")
+
+
+def _explain(files: list[Path], settings: Settings, run: str | None, *, as_json: bool) -> None:
+    from mastwatch.cli._explain import choose_run, explain
+
+    events: list[Event] = []
+    done = replay(files, settings, events.append)
+    explain(events, choose_run(done, run), settings.detection, as_json=as_json)
 
 
 def _replay_with_a_model(

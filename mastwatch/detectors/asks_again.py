@@ -1,4 +1,4 @@
-"""An agent that asks for what it has been told (1.4)."""
+"""An agent that asks for something that it has already been told (1.4)."""
 
 from __future__ import annotations
 
@@ -11,24 +11,31 @@ from mastwatch.progress.fingerprint import question_of
 from mastwatch.progress.sketch import Sketch, packed, unpacked
 
 _FACTS_KEPT = 6
-_FACT_WORDS = 40
+# A longer message that ends on a question is a report with an offer, such as "Shall I commit this?", and not a request
+# for a fact. A longer reply is no single fact either.
+_QUESTION_TOKENS, _ANSWER_TOKENS = 60, 40
+_SHORT_ANSWER_TOKENS = 12
+# Two questions are the same if they share this much of their words.
 _SAME_QUESTION = 0.6
-_SHORT_ANSWER = 12
+# A question that comes again within this many steps is a form being filled in. A reworded one needs a wider gap.
+_MIN_STEPS, _MIN_STEPS_IF_REWORDED = 3, 6
+_QUESTION_CHARS = 120
 
 
 class _Fact(msgspec.Struct, gc=False):
-    """What somebody told an agent, asked or not. Codes are packed."""
+    """Something that an agent was told, whether or not it asked. The sets of codes are packed."""
 
     subject: bytes
-    """The words of the question, or of the turn that volunteered it."""
+    """The words of the question, or of the user's message that volunteered the fact."""
     evidence: Evidence | None
     asker: str
-    answer: bytes | None = None
-    values: bytes = b""
-    phrases: bytes = b""
-    """The answer's pairs of words."""
+    answer_words: bytes | None = None
+    """`None` until the question is answered."""
+    answer_values: bytes = b""
+    answer_pairs: bytes = b""
     used: bool = False
-    steps: int = 0
+    """The answer has been passed to a tool, and it worked."""
+    steps_since: int = 0
 
 
 class AsksAgain(Rule):
@@ -36,45 +43,51 @@ class AsksAgain(Rule):
     kinds = ("message", "tool")
 
     facts: list[_Fact] = msgspec.field(default_factory=list)
-    asking: bool = False
-    """The last turn was a question, which is the last of `facts`."""
+    has_just_asked: bool = False
+    """The last message was a question, which is the last of `facts`."""
 
     def observe(self, step: ScoredStep) -> Signal | None:
         event = step.event
         for fact in self.facts:
-            fact.steps += 1
+            fact.steps_since += 1
         if step.kind == "tool":
-            if self.facts and step.reading and step.reading.asked:
-                self._note_use(step, step.reading.asked)
+            if self.facts and step.measured and step.measured.action:
+                self._note_use(step, step.measured.action)
             return None
-        # What an agent asks between its calls, it asks itself, unless it ends its turn on the question.
-        if event.role == "system" or (step.remark and event.text and not hints.question(event.text[-120:])):
+        # A question in a remark between calls is the agent thinking aloud, unless the remark ends on it.
+        if event.role == "system" or (step.remark and event.text and not hints.question(event.text[-_QUESTION_CHARS:])):
             return None
         text = step.text
         if text is None:
             return None
-        asked, self.asking = self.asking, False
-        if text.size <= _FACT_WORDS and (signal := self._note_answer(step, text, asked)):
+        follows_question, self.has_just_asked = self.has_just_asked, False
+        if text.size <= _ANSWER_TOKENS and (signal := self._note_answer(step, text, follows_question)):
             return signal
-        return self._note_question(step, text) if event.role == "assistant" else None
+        return self._note_question(step, text) if event.role == "assistant" and text.size <= _QUESTION_TOKENS else None
 
-    def _note_use(self, step: ScoredStep, args: Sketch) -> None:
+    def carry_on(self, earlier: AsksAgain) -> None:
+        """Take over the facts of the conversation's previous run."""
+        for fact in earlier.facts:
+            fact.evidence = None
+        self.facts = [*earlier.facts, *self.facts][-_FACTS_KEPT:]
+
+    def _note_use(self, step: ScoredStep, arguments: Sketch) -> None:
         for fact in self.facts:
-            told = unpacked(fact.values or fact.answer) if fact.answer is not None else None
-            if told and not (told.isdisjoint(args.words) and told.isdisjoint(args.values)):
-                # An answer that did not work may be asked for again, and one that was acted on is finished with.
+            told = None if fact.answer_words is None else unpacked(fact.answer_values or fact.answer_words)
+            if told and not (told.isdisjoint(arguments.words) and told.isdisjoint(arguments.values)):
+                # It is right to ask again if the answer did not work, or if a write has finished that piece of work.
                 fact.used = not (step.failed or step.says(hints.NOTHING) or hints.effect_of(step.event.tool or ""))
 
-    def _note_answer(self, step: ScoredStep, text: Sketch, asked: bool) -> Signal | None:
+    def _note_answer(self, step: ScoredStep, text: Sketch, follows_question: bool) -> Signal | None:
         event, latest = step.event, self.facts[-1] if self.facts else None
-        if latest is None or latest.answer is not None or event.agent == latest.asker:
+        if latest is None or latest.answer_words is not None or event.agent == latest.asker:
             if event.role == "user" and text.values and step.progress:
                 self._keep(_Fact(packed(text.words), step.evidence(), "", b"", packed(text.values)))
             return None
-        latest.answer, latest.values = packed(text.words - unpacked(latest.subject)), packed(text.values)
-        latest.phrases = packed(text.pairs) if text.size <= _SHORT_ANSWER else b""
-        if asked and step.reading and not step.reading.measures.asked_new_values:
-            # In whatever words it was asked, the answer is the one that was given before.
+        latest.answer_words, latest.answer_values = packed(text.words - unpacked(latest.subject)), packed(text.values)
+        latest.answer_pairs = packed(text.pairs) if text.size <= _SHORT_ANSWER_TOKENS else b""
+        if follows_question and step.measured and not step.measured.features.new_action_values:
+            # A question in quite different words shows itself when it gets an answer that was given before.
             for fact in self.facts[:-1]:
                 if fact.asker == latest.asker and _is_told_again(fact, latest, text):
                     self.facts.remove(fact)
@@ -83,21 +96,17 @@ class AsksAgain(Rule):
 
     def _note_question(self, step: ScoredStep, text: Sketch) -> Signal | None:
         question = question_of(text)
-        # A greeting that comes again is a reset.
+        # A greeting that comes again is for the reset detector to report.
         if len(question) < 2 or step.says(hints.GREETING):
             return None
-        for fact in self.facts:
-            subject = unpacked(fact.subject)
-            whole = max(len(question), len(subject)) if fact.asker else len(question) / _SAME_QUESTION
-            if fact.asker in ("", step.event.agent) and len(question & subject) / whole >= _SAME_QUESTION:
-                self.facts.remove(fact)
-                # The same question straight after its answer is a form being filled in, and one that quotes the
-                # answer is about something more.
-                if fact.used and fact.steps > 3 and unpacked(fact.values).isdisjoint(text.values):
-                    return self.signal(step, "1.4", "asks_again", fact.evidence)
-                break
+        if fact := next((each for each in self.facts if _is_about(each, question, step.event.agent)), None):
+            self.facts.remove(fact)
+            # A question that quotes the earlier answer has not forgotten it.
+            quotes_answer = not unpacked(fact.answer_values).isdisjoint(text.values)
+            if fact.used and fact.steps_since > _MIN_STEPS and not quotes_answer:
+                return self.signal(step, "1.4", "asks_again", fact.evidence)
         self._keep(_Fact(packed(question), step.evidence(), step.event.agent))
-        self.asking = True
+        self.has_just_asked = True
         return None
 
     def _keep(self, fact: _Fact) -> None:
@@ -105,15 +114,22 @@ class AsksAgain(Rule):
             self.facts.remove(next((old for old in self.facts if not old.used), self.facts[0]))
         self.facts.append(fact)
 
-    def carry_on(self, earlier: AsksAgain) -> None:
-        for fact in earlier.facts:
-            fact.evidence = None
-        self.facts = [*earlier.facts, *self.facts][-_FACTS_KEPT:]
+
+def _is_about(fact: _Fact, question: set[int], agent: str) -> bool:
+    subject = unpacked(fact.subject)
+    if not fact.asker:
+        # A volunteered fact may stand in a message about other things too, so it need only hold the question's words.
+        return question <= subject
+    return fact.asker == agent and len(question & subject) >= _SAME_QUESTION * max(len(question), len(subject))
 
 
 def _is_told_again(fact: _Fact, question: _Fact, answer: Sketch) -> bool:
-    """Whether the answer has the figures of an old one or, to a question that touches the old one, a phrase of it."""
-    if fact.used and fact.values and unpacked(fact.values) == answer.values:
+    """Whether the answer has the values of an earlier one or, if the two questions share a word, a phrase of it."""
+    if fact.used and fact.answer_values and unpacked(fact.answer_values) == answer.values:
         return True
-    touches = fact.steps > 6 and not unpacked(fact.subject).isdisjoint(unpacked(question.subject))
-    return touches and 2 < answer.size <= _SHORT_ANSWER and not unpacked(fact.phrases).isdisjoint(answer.pairs)
+    return (
+        fact.steps_since > _MIN_STEPS_IF_REWORDED
+        and 2 < answer.size <= _SHORT_ANSWER_TOKENS
+        and not unpacked(fact.subject).isdisjoint(unpacked(question.subject))
+        and not unpacked(fact.answer_pairs).isdisjoint(answer.pairs)
+    )

@@ -28,7 +28,8 @@ class FailingTool(Rule):
             return None
         key = (event.agent, event.tool)
         count, first = self.streaks.pop(key, (0, step.index))
-        if step.waiting or (step.progress and step.reading and step.reading.measures.asked_before):
+        # A wait rule excuses a failure, and so does a new result for a call that was made before.
+        if step.waiting or (step.progress and step.measured and step.measured.features.same_action):
             return None
         keep_latest(self.streaks, key, (count + 1, first), _STREAKS_KEPT)
         # Two more than a page takes, since these calls need not be alike.

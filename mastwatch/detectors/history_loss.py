@@ -44,8 +44,8 @@ class HistoryLoss(Rule):
             # An agent that is called anew may rightly start from nothing.
             self.inputs.clear()
         elif event.role == "assistant":
-            if self.opening is None and step.kind == "message" and step.reading and step.reading.asked:
-                self.opening = step.reading.asked.shape
+            if self.opening is None and step.kind == "message" and step.measured and step.measured.action:
+                self.opening = step.measured.action.shape
             return self._step(step) if self.cut or self.last_request else None
         elif event.role == "user":
             if not self.continues:
@@ -80,20 +80,20 @@ class HistoryLoss(Rule):
         self.steps += 1
         if self.steps > _AFTERMATH_STEPS:
             self.cut = None
-        cut, reading, event = self.cut, step.reading, step.event
-        if reading is None or event.error:
+        cut, measured, event = self.cut, step.measured, step.event
+        if measured is None or event.error:
             # Most remarks are not measured.
             self.said_again |= bool(cut and step.remark and (text := step.text) and text.shape == self.opening)
             return None
-        again = reading.measures.asked_before and reading.earlier
+        earlier = measured.same_action_at if measured.features.same_action else None
         if step.kind == "message":
-            if not cut or reading.measures.asked_new_share > 0.3 or reading.measures.asked_size < 6:
+            if not cut or measured.features.new_action_share > 0.3 or measured.features.action_size < 6:
                 return None
             self.redone += not self.said_again
             self.said_again = True
-        elif again and again.event < (cut.event if cut else self.last_request):
+        elif earlier is not None and earlier < (cut.event if cut else self.last_request):
             # Reading a file again is what a summary calls for. Writing it again is not.
-            wrote = hints.effect_of(event.tool or "") is not None and reading.measures.asked_size >= 4
+            wrote = hints.effect_of(event.tool or "") is not None and measured.features.action_size >= 4
             believed = not self.redone or (cut is not None and (self.from_the_start or self.said_again))
             self.redone += 2 if wrote else believed
             if not (cut or wrote):

@@ -1,28 +1,34 @@
-"""A write that succeeded and is done again, in the same words or in others: a second refund, a second ticket (1.3)."""
+"""A write that succeeded and is then done again, in the same words or in others, such as a second refund (1.3)."""
 
 from __future__ import annotations
 
 import msgspec
 
 from mastwatch import hints
-from mastwatch.detectors.patience import LONG_PAUSE_SECONDS
+from mastwatch.detectors.loop.waits import TIMER_SECONDS
 from mastwatch.detectors.step import Rule, ScoredStep
 from mastwatch.findings import Evidence, Signal
-from mastwatch.progress.measures import Reading
+from mastwatch.progress.extractor import MeasuredStep
+from mastwatch.progress.features import COMMON_FIELD_USE
+from mastwatch.progress.numbers import Number
 
 _WRITES_KEPT = 8
-_RECEIPT_WORDS = 32
-# Two writes are one in other words when they are about the same figures, and this much of their wording is shared.
-_REWORDED = 0.5
-_REWORDED_SIZE = 10
+# A write answers with a short confirmation. A call with a longer result is taken to be a read.
+_CONFIRMATION_TOKENS = 32
+# A reworded write names the same ids or amounts as the first, and has at least this share of its words.
+_SHARED_WORDS = 0.5
+# Shorter arguments, or ones that differ in fewer words, are more likely the next item of a batch.
+_MIN_WORDS, _MIN_DIFFERENT_WORDS = 10, 7
 
 
 class _Write(msgspec.Struct, gc=False):
     tool: str | None
-    key: int
+    action: int
     words: set[int]
     values: set[int]
+    numbers: list[Number]
     first: Evidence
+    last_event: int
     count: int = 1
 
 
@@ -30,46 +36,60 @@ class RepeatedWrite(Rule):
     name = "repeated_write"
     kinds = ("tool", "message")
 
-    done: list[_Write] = msgspec.field(default_factory=list)
+    writes: list[_Write] = msgspec.field(default_factory=list)
 
     def observe(self, step: ScoredStep) -> Signal | None:
-        event, reading = step.event, step.reading
+        event, measured = step.event, step.measured
         if step.kind == "message":
             if event.role == "user":
-                self.done = []
+                self.writes = []
             return None
         effect = hints.effect_of(event.tool or "")
-        # A failure, a pause or an edit since is a reason to do it again.
-        if self.done and (event.error or effect == "changes" or (step.idle or 0) >= LONG_PAUSE_SECONDS):
-            self.done = []
-        if reading is None or reading.asked is None or reading.asked.size < 2 or not self._adds(step, reading, effect):
+        # A failure, an edit or a long pause is a reason to do a write again.
+        if self.writes and (event.error or effect == "changes" or (step.idle or 0) >= TIMER_SECONDS):
+            self.writes = []
+        arguments = measured.action if measured else None
+        if not (measured and arguments) or arguments.size < 2 or not _adds_something(step, measured, effect):
             return None
-        write = _Write(event.tool, reading.ask_key, reading.asked.words, reading.asked.values, step.evidence())
-        earlier = next((each for each in self.done if _is_same(each, write, reading)), None)
+        action, numbers = measured.occurrence.action, arguments.numbers()
+        write = _Write(event.tool, action, arguments.words, arguments.values, numbers, step.evidence(), step.index)
+        earlier = next((each for each in self.writes if _is_same(each, write, measured)), None)
         if earlier is None:
-            self.done = [*self.done[1 - _WRITES_KEPT :], write]
+            self.writes = [*self.writes[1 - _WRITES_KEPT :], write]
             return None
-        earlier.count += 1
-        arguments = "the same arguments" if earlier.key == write.key else "much the same arguments"
-        facts = {"tool": event.tool, "count": earlier.count, "arguments": arguments}
+        earlier.count, earlier.last_event = earlier.count + 1, step.index
+        wording = "the same arguments" if earlier.action == action else "much the same arguments"
+        facts = {"tool": event.tool, "count": earlier.count, "arguments": wording}
         return self.signal(step, "1.3", "repeated_write", earlier.first, **facts)
 
-    @staticmethod
-    def _adds(step: ScoredStep, reading: Reading, effect: str | None) -> bool:
-        """Whether doing it twice has twice the effect: its name says so, or it answers with a receipt."""
-        answer = reading.answer
-        if effect is None and answer and len(answer.values) == 1 and answer.size <= 4:
-            return reading.measures.answer_new_values > 0 and step.says(hints.CLAIM) and not step.failed
-        return effect == "adds" and (answer is None or answer.size <= _RECEIPT_WORDS) and not step.failed
+
+def _adds_something(step: ScoredStep, measured: MeasuredStep, effect: str | None) -> bool:
+    """Whether making the call twice has twice the effect: its name says so, or it confirms success with a new id."""
+    result = measured.result
+    if effect is None and result and len(result.values) == 1 and result.size <= 4:
+        return measured.features.new_result_values > 0 and step.says(hints.CLAIM) and not step.failed
+    return effect == "adds" and (result is None or result.size <= _CONFIRMATION_TOKENS) and not step.failed
 
 
-def _is_same(earlier: _Write, write: _Write, reading: Reading) -> bool:
+def _is_same(earlier: _Write, write: _Write, measured: MeasuredStep) -> bool:
+    features = measured.features
     if earlier.tool != write.tool:
         return False
-    if earlier.key == write.key:
+    if earlier.action == write.action:
         return True
-    shared, size = len(earlier.words & write.words), min(len(earlier.words), len(write.words))
-    # The next item of a batch fills a slot or two of the same form, often from a list that the run was given.
-    reworded = len(earlier.words ^ write.words) > 6 and not reading.measures.asked_given
-    reworded &= earlier.first.agent == write.first.agent
-    return reworded and earlier.values == write.values and size >= _REWORDED_SIZE and shared >= _REWORDED * size
+    # The two may differ only in an id that every call of the run carries, such as an idempotency key.
+    same_content = (earlier.words, earlier.numbers) == (write.words, write.numbers)
+    differs_in_an_id = same_content and features.changed_field_use >= COMMON_FIELD_USE
+    if differs_in_an_id and measured.same_action_at == earlier.last_event and not features.supplied_values:
+        return True
+    # An item that was taken from a list which the run was given is a new item, however alike the two calls are.
+    if features.supplied_words or features.supplied_values or earlier.first.agent != write.first.agent:
+        return False
+    size = min(len(earlier.words), len(write.words))
+    return (
+        bool(write.values)
+        and earlier.values == write.values
+        and size >= _MIN_WORDS
+        and len(earlier.words ^ write.words) >= _MIN_DIFFERENT_WORDS
+        and len(earlier.words & write.words) >= _SHARED_WORDS * size
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import msgspec
 
 from mastwatch import hints
-from mastwatch.detectors.patience import SCHEDULE_SECONDS
 from mastwatch.detectors.step import Rule, ScoredStep
 from mastwatch.findings import Evidence, Signal
 from mastwatch.progress.sketch import packed, unpacked
@@ -15,6 +14,7 @@ _OPENING_WORDS = 80
 # There must be something to lose.
 _PROGRESS_BEFORE = 3
 _SAME_WORDS = 0.85
+_AWAY_SECONDS = 300
 
 
 class _Opening(msgspec.Struct, gc=False):
@@ -45,7 +45,7 @@ class Reset(Rule):
         self.steps += 1
         self.progress += step.progress
         suspect, self.suspect = self.suspect, None
-        if suspect is not None and event.role == "assistant" and step.reading and step.reading.measures.both_before:
+        if suspect is not None and event.role == "assistant" and step.measured and step.measured.features.same_step:
             return self._restart(
                 step, suspect, "sent its opening message again, and the run began to retrace its steps"
             )
@@ -53,7 +53,7 @@ class Reset(Rule):
             self.called = True
             return None
         # A user who says hello, comes back after a while or is a timer has begun again themselves.
-        away = (step.idle or 0) >= SCHEDULE_SECONDS
+        away = (step.idle or 0) >= _AWAY_SECONDS
         if event.role != "assistant":
             self.invited = away or event.role == "system" or step.says(hints.GREETING)
             return None

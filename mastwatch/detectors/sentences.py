@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from mastwatch import wording
 from mastwatch.detectors.compliance import DRIFT_FIX
 from mastwatch.events import Event
-from mastwatch.findings import Signal
+from mastwatch.findings import Likeness, Signal
 
 _NAMES_SHOWN = 4
 
@@ -17,13 +17,14 @@ NO_PROGRESS = "no_progress"
 
 LOOPS = {
     NO_PROGRESS: "{who} took {count} steps without progress",
-    "repeated_call": "{who} called {tool} {count} times with the same result",
-    "repeated_failure": "{who} called {tool} {count} times with the same error",
+    "repeated_call": "{who} called {tool} {count} times with {same} result",
+    "repeated_failure": "{who} called {tool} {count} times with {same} error",
     "reworded_call": "{who} called {tool} {count} times with varied arguments and no new result",
-    "failing_variations": "{who} called {tool} {count} times with varied arguments and the same error",
+    "failing_variations": "{who} called {tool} {count} times with varied arguments and {same} error",
     "cycle": "{who} went round the same calls to {tools} with nothing new, calling {tool} {count} times",
-    "endless_polling": "{who} kept waiting on {tool}, with the same result {count} times",
-    "endless_retry": "{who} kept waiting on {tool}, with the same error {count} times",
+    "endless_polling": "{who} kept waiting on {tool}, with {same} result {count} times",
+    "endless_retry": "{who} kept waiting on {tool}, with {same} error {count} times",
+    "deadlock": "{who} each waited for the other, calling {tool} {count} times",
     "cut_off": "{who} had {count} replies cut off at the output limit, with no progress between,",
     "handoff_ping_pong": "{who} handed the task on {count} times with no work between",
     "blank_turns": "{who} took {count} turns that were blank or about a blank",
@@ -32,7 +33,9 @@ LOOPS = {
     "stalled_talk": "{who} sent {count} messages while nothing changed outside the talk",
     "spawn_chain": "{count} agents each passed the task to a new agent without working on it",
 }
+_SAME: dict[Likeness, str] = {"same": "the same", "similar": "nearly the same", "varied": "no new"}
 _OTHERS = {
+    "old_fingerprints": "Upgrade the client: its fingerprints are another release's, so only exact repeats are found.",
     "failing_tool": "{who} called {tool} {count} times running, and each call failed.",
     "repeated_write": "{who} called {tool} {times} with {arguments}, though the first call succeeded.",
     "self_repeating_message": "{who} repeated one passage {count} times within a single message.",
@@ -55,6 +58,8 @@ _OTHERS = {
     **dict.fromkeys(("steps", "tokens", "time"), "The run has passed its ceiling of {limit}."),
 }
 _FIXES = {
+    "old_fingerprints": "Install the same release of mastwatch where the agents run as on the service.",
+    "deadlock": "Decide which agent goes first, and give each wait a limit after which the agent reports back.",
     "policy_drift": DRIFT_FIX,
     "cut_off": "Raise the output limit, or have the agent write its output in parts.",
     "repeated_write": "Give the tool an idempotency key, and tell the agent plainly when a write has succeeded.",
@@ -71,11 +76,12 @@ _FIXES = {
 }
 
 
-class Loop(Protocol):
+class LoopFacts(Protocol):
     """A loop's signal, or its incident."""
 
     pattern: str
     count: int
+    likeness: Likeness
     cycle: list[str]
     agents: list[str]
     tool: str | None
@@ -112,13 +118,14 @@ def with_reason(summary: str, reasoning: str | None) -> str:
     return f"{summary} Second opinion: {reasoning}" if reasoning else summary
 
 
-def loop(facts: Loop, seconds: float | None, tokens: int) -> str:
+def loop(facts: LoopFacts, seconds: float | None, tokens: int) -> str:
     """Say what repeated, how often, since when and at what cost."""
     sentence = LOOPS[facts.pattern].format(
         who=who(listed(facts.agents)),
         tool=facts.tool or "a tool",
         tools=listed(tools_in(facts.cycle, None) or facts.cycle),
         count=f"{facts.count:,}",
+        same=_SAME[facts.likeness],
     )
     # Outside these years the sender's clock is an offset or is wrong.
     if facts.since is not None and 1e9 < facts.since < 1e10:
@@ -130,15 +137,15 @@ def loop(facts: Loop, seconds: float | None, tokens: int) -> str:
     return with_reason(f"{sentence}, wasting {tokens:,} tokens." if tokens else f"{sentence}.", facts.reasoning)
 
 
-def is_counted(facts: Loop, event: Event) -> bool:
+def is_counted(facts: LoopFacts, event: Event) -> bool:
     """Whether this fruitless step is one of those that the loop's sentence counts."""
     if facts.pattern == NO_PROGRESS:
         return True
     if facts.pattern == "cut_off":
         return event.kind == "model"
     if facts.pattern == "handoff_ping_pong":
-        return event.kind != "message"
-    return event.tool == facts.tool
+        return event.kind == "handoff"
+    return event.kind == "message" if facts.tool is None else event.tool == facts.tool
 
 
 def tools_in(cycle: Sequence[str], first: str | None) -> list[str]:

@@ -48,26 +48,26 @@ class Spawning(Rule):
         return self.count >= rules.repeats
 
     def observe(self, step: ScoredStep) -> Signal | None:
-        event, reading = step.event, step.reading
+        event, measured = step.event, step.measured
         if event.role != "assistant":
             return None
         if event.agent not in self.depths:
             self._admit(event.agent)
-        if reading is None or reading.asked is None:
+        if measured is None or measured.action is None:
             return None
-        asked, answer, measures, depth = reading.asked, reading.answer, reading.measures, self.depths[event.agent]
-        if depth and (measures.answer_new_words if answer else measures.asked_new_words) >= _WORK_WORDS:
+        asked, answer, features, depth = measured.action, measured.result, measured.features, self.depths[event.agent]
+        if depth and (features.new_result_words if answer else features.new_action_words) >= _WORK_WORDS:
             self.depths[event.agent], self.count, self.chain = 1, 0, []
             return None
         starts = answer.size <= _NOTICE_WORDS if answer else event.to and event.to not in self.depths
         # The first agent of a run has been handed nothing, and so has nothing to pass on.
-        if not (depth and starts) or event.error or asked.size <= 3 or measures.asked_new_share > _SAME_BRIEF:
+        if not (depth and starts) or event.error or asked.size <= 3 or features.new_action_share > _SAME_BRIEF:
             return None
         codes = asked.words | asked.values | (answer.words | answer.values if answer else set())
         brief = _Brief(
             depth,
             event.to,
-            set() if event.fingerprint and measures.answer_new_values > 0 else codes,
+            set() if event.fingerprint and features.new_result_values > 0 else codes,
             event.tool,
             step.time,
             step.evidence(),

@@ -9,14 +9,16 @@ import msgspec
 from mastwatch import hints
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.detectors import sentences
+from mastwatch.detectors.loop.decision import Counts, Decision
 from mastwatch.events import Event
-from mastwatch.findings import Evidence, Signal
+from mastwatch.findings import Evidence, Likeness, Signal
+from mastwatch.progress.extractor import MeasuredStep
 from mastwatch.progress.fingerprint import sketches_of
-from mastwatch.progress.measures import Reading
 from mastwatch.progress.sketch import Details, Sketch
 from mastwatch.wording import cut
 
 _EXCERPT_CHARS = 160
+_EVIDENCE_KEPT = 6
 
 
 class ScoredStep(msgspec.Struct, gc=False):
@@ -26,33 +28,56 @@ class ScoredStep(msgspec.Struct, gc=False):
     """The settings that hold for this event's service, agent and tool."""
     kind: str
     time: float | None
+
+    # The stepper sets these.
     idle: float | None = None
-    """Seconds before this step in which no model was thinking and no tool working."""
+    """Seconds before this step in which no model and no tool was working."""
     tokens: int = 0
     dollars: float | None = None
     """What its agent has spent since its last step."""
     remark: bool = False
-    """It is what an agent says between its own calls, which is never news."""
-    reading: Reading | None = None
-    """`None` for what is no step, for content that was not captured, and for most remarks."""
+    """It is something that an agent says between its own calls. A remark neither makes nor breaks a loop."""
+    new_words_in_remark: int = 0
+    measured: MeasuredStep | None = None
+    """`None` for a remark, a framework's own message, content that was not captured, and an event that is no step."""
     score: float = 0.0
-    """From 0 to 1, how sure the score is that this step leads nowhere."""
-    progress: bool = False
-    fruitless: bool = False
-    waiting: bool = False
-    """It repeats, for a reason that is still believed."""
+    """The loop model's score, from 0 to 1."""
+
+    # The suite sets these.
     paged: bool = False
     """Someone has been paged for this run, which has not recovered."""
+    patience: float = 1.0
+    """How many times the usual number of rounds a loop may run before it is reported."""
+
+    # The loop detector, which runs first, sets these.
+    progress: bool = False
+    """The run learned or changed something with this step."""
+    fruitless: bool = False
+    """It counts as a round of a possible loop."""
+    waiting: bool = False
+    """It is fruitless, but a wait rule applies."""
+    ends_wait: bool = False
+    """The call that was being repeated has got the new result that the run was waiting for."""
+    counts: Counts | None = None
+    decision: Decision | None = None
+    likeness: Likeness = "same"
+    """How alike the results of its streak have been."""
+
     occasions: tuple[tuple[str, bool, str, str | None], ...] = ()
     """Each declared policy that applied at this step, with whether it was kept, and its mode and tool."""
 
     @property
+    def is_step(self) -> bool:
+        """Whether it is a call, a handoff or a message, other than a remark or a framework's own message."""
+        return self.kind in ("tool", "message", "handoff") and not self.remark and self.event.role != "system"
+
+    @property
     def text(self) -> Sketch | None:
-        return self.reading.asked if self.reading else sketches_of(self.event).text
+        return self.measured.action if self.measured else sketches_of(self.event).text
 
     @property
     def failed(self) -> bool:
-        """For warnings only, since it also goes by the words of a result."""
+        """Whether the call failed, or its result reads like an error. No page depends on this, since it reads words."""
         return self.event.error or self.says(hints.FAILURE)
 
     @property
@@ -77,6 +102,13 @@ class ScoredStep(msgspec.Struct, gc=False):
             excerpt = f"{event.tool}({cut(event.args or '', _EXCERPT_CHARS // 2)})"
             excerpt += "" if event.result is None else f" -> {cut(event.result, _EXCERPT_CHARS // 2)}"
         return Evidence(self.index, event.agent, excerpt)
+
+
+def add_evidence(evidence: list[Evidence], item: Evidence) -> None:
+    """Append to a list that keeps only the first few items and the latest few."""
+    evidence.append(item)
+    if len(evidence) > _EVIDENCE_KEPT:
+        del evidence[_EVIDENCE_KEPT // 2]
 
 
 class Rule(msgspec.Struct, omit_defaults=True, gc=False):

@@ -13,14 +13,17 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.detectors import custom
 from mastwatch.detectors.asks_again import AsksAgain
 from mastwatch.detectors.ceiling import Ceiling
+from mastwatch.detectors.cut_off import CutOff
+from mastwatch.detectors.deadlock import Deadlock
 from mastwatch.detectors.drift import Drift
 from mastwatch.detectors.early_end import EarlyEnd
 from mastwatch.detectors.failing_tool import FailingTool
 from mastwatch.detectors.false_success import FalseSuccess
 from mastwatch.detectors.history_loss import HistoryLoss
 from mastwatch.detectors.hung_call import HungCall
-from mastwatch.detectors.loop import Loop
+from mastwatch.detectors.loop.detector import LoopDetector
 from mastwatch.detectors.nested_calls import NestedCalls
+from mastwatch.detectors.old_client import OldClient
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.policy import AllowedTools, RequiredStep
 from mastwatch.detectors.provider import EmptyReply, Provider
@@ -34,15 +37,16 @@ from mastwatch.detectors.stepper import Stepper
 from mastwatch.detectors.stutter import Stutter
 from mastwatch.events import Event, Kind
 from mastwatch.findings import SECOND_OPINION, Signal
-from mastwatch.progress.fingerprint import Sketches
 
 Failed = Callable[[str, Exception], None]
 
 
 class _Rules(msgspec.Struct, array_like=True, gc=False):
-    """`Loop` comes first: it marks the repeats that are waits, which later ones read."""
+    """The loop detector comes first, because the others read whether it took a step for progress or for a wait."""
 
-    loop: Loop
+    loop: LoopDetector
+    cut_off: CutOff
+    deadlock: Deadlock
     spawning: Spawning
     failing_tool: FailingTool
     repeated_write: RepeatedWrite
@@ -59,14 +63,14 @@ class _Rules(msgspec.Struct, array_like=True, gc=False):
     empty_reply: EmptyReply
     hung_call: HungCall
     nested_calls: NestedCalls
+    old_client: OldClient
     ceiling: Ceiling
 
 
 _RULES: list[type[Rule]] = [field.type for field in msgspec.structs.fields(_Rules)]
 _BY_KIND = {kind: [at for at, rule in enumerate(_RULES) if kind in rule.kinds] for kind in get_args(Kind)}
-# `Loop` signs talk as `dialogue`. The last four look beyond a run's own steps, and are the engine's.
-_NAMES = [*(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", "baseline", SECOND_OPINION]
-_STEPS = ("tool", "message", "handoff")
+# The loop detector signs talk as `dialogue`. The last four look beyond a run's own steps, and are the engine's.
+_NAMES = [*dict.fromkeys(rule.name for rule in _RULES), "dialogue", "budget", "across_runs", "baseline", SECOND_OPINION]
 _WARNINGS_KEPT = 24
 WARNINGS_COUNTED = 8
 # Up to this many loops, or hung calls, each get a warning of their own. A loop's is what a guard nudges at.
@@ -98,21 +102,26 @@ class Suite(msgspec.Struct, dict=True):
     rules: _Rules = msgspec.field(default_factory=lambda: _Rules(*(rule() for rule in _RULES)))  # type: ignore[arg-type]
     recoveries: dict[str, Recovery] = {}
     """By topic, each problem that has been signalled and that the run has not recovered from."""
-    answered: bool = False
-    """The latest call that was made again got an answer that it had not had before."""
+    got_new_result: bool = False
+    """The latest call that was made again got a result that it had not had before."""
     warnings: dict[tuple[str, str, str, str | None], int] = {}
     counted: list[tuple[str, str | None, int | None]] = []
     """The pattern, tool and first event of each warning that may go on counting."""
 
     def __post_init__(self) -> None:
         # No snapshot holds these.
-        self.fruitless: bool | None = None
-        """Whether the latest event led nowhere. `None` if it was no step, or only a remark."""
-        self.sketches: Sketches | None = None
-        """Those of the latest event, if it was measured. Whoever reads them clears them, to free their memory."""
+        self.patience = 1.0
+        """How many times the usual number of rounds a loop may run. A second opinion of "working" raises it."""
+        self.step: ScoredStep | None = None
+        """The latest event, as the detectors saw it. The engine clears it once it has been read, to free its memory."""
         self.recounts: Sequence[Signal] = ()
         """Earlier warnings, as the latest event has left them."""
         self._custom = custom.CustomDetectors()
+
+    @property
+    def suspicious(self) -> bool:
+        """Whether the run's latest steps are doubtful enough to be worth a second opinion."""
+        return self.rules.loop.suspicious
 
     @property
     def open_call_deadline(self) -> float | None:
@@ -169,15 +178,12 @@ class Suite(msgspec.Struct, dict=True):
         """With `paged`, someone has been alerted to the run's loop, so detectors need not signal it again."""
         self.recounts = ()
         if event.kind in ("nudge", "instructions"):
-            self.fruitless = self.sketches = None
+            self.step = None
             return ()
         rules = rules_for(config, event.service, event.agent, event.tool) if config.overrides else config
         step = self.stepper.step(index, event, rules, failed)
-        step.paged = paged
-        return self.detect(step, failed)
-
-    def detect(self, step: ScoredStep, failed: Failed) -> Sequence[Signal]:
-        detectors, rules, reading = msgspec.structs.astuple(self.rules), step.rules, step.reading
+        step.paged, step.patience, self.step = paged, self.patience, step
+        detectors = msgspec.structs.astuple(self.rules)
         signals = []
         for at in _BY_KIND[step.kind]:
             try:
@@ -185,11 +191,6 @@ class Suite(msgspec.Struct, dict=True):
                     signals.append(signal)
             except Exception as error:
                 failed(detectors[at].name, error)
-        self.fruitless = step.fruitless or (False if step.kind in _STEPS and not step.remark else None)
-        self.sketches = None
-        if reading:
-            call = step.kind == "tool"
-            self.sketches = Sketches(None, reading.asked, reading.answer) if call else Sketches(reading.asked)
         if rules.custom and step.kind != "pause":
             signals += self._custom.observe(step, rules, failed)
         if self.recoveries:
@@ -197,30 +198,25 @@ class Suite(msgspec.Struct, dict=True):
         return [signal for signal in signals if self._admit(signal, step)] if signals else ()
 
     def _watch_recovery(self, step: ScoredStep) -> None:
-        event, reading = step.event, step.reading
-        if step.kind == "tool" and reading and (step.fruitless or reading.measures.asked_before):
-            self.answered = bool(reading.measures.asked_before) and not (
-                reading.measures.answered_before or event.error
-            )
-        if step.kind == "run_end" and self.answered and not (event.error or event.stopped_by):
-            # However little the new answer scored, it was what the run had been waiting for.
+        event, measured = step.event, step.measured
+        if step.kind == "tool" and measured and (step.fruitless or measured.features.same_action):
+            features = measured.features
+            self.got_new_result = bool(features.same_action) and not (features.same_result_shape or event.error)
+        if step.kind == "run_end" and self.got_new_result and not (event.error or event.stopped_by):
+            # However the model scored that result, it was what the run had been waiting for.
             self.recoveries.clear()
         elif step.fruitless:
             for recovery in self.recoveries.values():
                 recovery.count_fruitless_step()
-        elif self.fruitless is False and (step.progress or step.reading is None) and not step.event.error:
+        elif step.is_step and (step.progress or measured is None) and not event.error:
             for topic, recovery in list(self.recoveries.items()):
-                # A wait that gets its answer is over, even if the run ends right there.
-                recovery.steps_of_progress += RECOVERY_STEPS if self.rules.loop.answered else 1
-                if recovery.is_enough and (topic != LOOP or self._leaves_loop(step)):
+                # A wait that gets its result is over, even if the run ends right there.
+                recovery.steps_of_progress += RECOVERY_STEPS if step.ends_wait else 1
+                if recovery.is_enough and not (topic == LOOP and self._is_stuck(step.rules)):
                     del self.recoveries[topic]
 
-    def _leaves_loop(self, step: ScoredStep) -> bool:
-        """If no detector sees the run stuck any more, make the loop rule ready to warn of the next loop."""
-        if any(rule.stuck(step.rules) for rule in msgspec.structs.astuple(self.rules)):
-            return False
-        self.rules.loop.warned = False
-        return True
+    def _is_stuck(self, rules: DetectionConfig) -> bool:
+        return any(rule.stuck(rules) for rule in msgspec.structs.astuple(self.rules))
 
     def _admit(self, signal: Signal, step: ScoredStep) -> bool:
         """Return whether to pass a signal on, and start to watch for the run's recovery from it."""

@@ -13,6 +13,7 @@ from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.recovery import LOOP, topic_of
+from mastwatch.detectors.step import ScoredStep
 from mastwatch.detectors.suite import Suite
 from mastwatch.engine import hung_calls, prices
 from mastwatch.engine.changes import ChangeLog, Changes
@@ -50,10 +51,12 @@ class Engine:
         price_calls: bool = True,
         notebook: Notebook | None = None,
         second_opinion: bool = False,
+        on_step: Callable[[ScoredStep], None] | None = None,
     ) -> None:
         """Without `price_calls`, only a budget makes the engine load the prices.
 
         Without a `notebook`, each run is taken by itself. With `second_opinion`, the caller must `take_requests`.
+        `on_step` is given each event as the detectors saw it.
         """
         self.config = config
         self._notebook = notebook
@@ -63,6 +66,7 @@ class Engine:
         self.incidents = IncidentTracker(self._log, silenced)
         self._broken_detectors: set[str] = set()
         self._second_opinion = second_opinion
+        self._on_step = on_step
         self.requests: list[Request] = []
 
     def feed(self, event: Event, now: float | None = None) -> list[Finding]:
@@ -82,6 +86,8 @@ class Engine:
         index = record.events
         self._arrive(record, event, now)
         paged = bool(record.loops) and _is_paged_by_detectors(record)
+        if record.opinions:
+            suite.patience = opinions.patience(record)
         signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
         for again in suite.recounts:
             record.recount(again)
@@ -106,12 +112,14 @@ class Engine:
                 findings += self._raise(record, [unusual], now)
             if record.state != "running":
                 self.close(run, now)
-        suite.sketches = None
+        if self._on_step and suite.step:
+            self._on_step(suite.step)
+        suite.step = None
         self._watch_open_calls(record, suite)
         if record.loops:
             self.incidents.settle(record, now)
         if self._second_opinion and opinions.count(record, event):
-            self._request_opinion(record, suspicious=record.open_incident(LOOP) is not None)
+            self._request_opinion(record, suspicious=suite.suspicious)
         if event.quiet_for and record.call_deadline is not None:
             findings += self.check_open_calls(run, record.last_arrival + event.quiet_for)
         return findings
@@ -177,7 +185,7 @@ class Engine:
         """Rebuild the detectors' state from a snapshot, if any, and the events after it. Raises no finding."""
         suite = suite or Suite()
         pages: dict[str, Signal] = {}
-        run.suite, run.trail = suite, None
+        run.suite, run.trail, suite.patience = suite, None, opinions.patience(run.record)
         if self._notebook:
             self._notebook.reopen(run)
         for index, event in later:
@@ -188,7 +196,7 @@ class Engine:
                 pages = {topic: page for topic, page in pages.items() if suite.still_sees(topic)}
             if self._notebook:
                 self._notebook.retrace(run, index, event)
-        suite.sketches = None
+        suite.step = None
         run.replayed_pages = list(pages.values())
 
     def sweep(self, now: float, timing: RunsConfig, listening_since: float) -> list[LiveRun]:

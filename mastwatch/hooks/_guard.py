@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from mastwatch.config import describe
 from mastwatch.config.detection import DetectionConfig, Override
-from mastwatch.detectors import score
+from mastwatch.detectors.loop import model as loop_model
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.recovery import LOOP
 from mastwatch.detectors.sentences import LOOPS
@@ -29,14 +29,12 @@ from mastwatch.events import Event
 from mastwatch.findings import Finding
 from mastwatch.hooks._advice import NudgeText
 from mastwatch.hooks._shield import RunStopped, logger
-from mastwatch.hooks._values import shorten
 from mastwatch.privacy.redact import Redactor
 
 NUDGES = 2
 MAX_FINDINGS = 200
 # More repeats than this with no model call between them are not one batch: the model's calls go unreported.
 _LARGEST_BATCH = 16
-_KEPT_CHARS = 8_000
 # An excerpt may end in the first part of a secret, which no pattern would recognise.
 _CUT_WORD = re.compile(r"[^\s\"]{1,200}…")
 
@@ -57,7 +55,7 @@ class Guard:
         except ValidationError as error:
             raise ValueError(describe(error)) from None
         detector_names(self.config)
-        score.load()
+        loop_model.load()
         if self.config.budgets:
             # This takes a second, which the host should not pay in the middle of a run.
             prices.load()
@@ -226,12 +224,11 @@ class RunGuard:
 
 
 def _for_detectors(event: Event) -> Event:
-    """Return a copy that is cut as the service's will be, and is valid Unicode.
+    """Return a copy that is valid Unicode.
 
     It is not redacted, but findings are: each search for secrets releases the GIL, which may take 5 ms to get back.
     """
     event = copy.copy(event)
-    shorten(event, _KEPT_CHARS)
     for field in ("text", "args", "result", "agent", "tool", "to"):
         if (text := getattr(event, field)) and not text.isascii():
             setattr(event, field, text.encode(errors="replace").decode())

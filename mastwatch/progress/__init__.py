@@ -1,1 +1,1 @@
-"""Measure how much of an event is new to its run. Nothing here knows a word or draws a conclusion."""
+"""Turn each step of a run into features: numbers that say how much of it is new and how much has come before."""

@@ -1,23 +1,25 @@
-"""An event's sketches, keyed and packed so that they can stand in for its text."""
+"""A fingerprint holds an event's sketches, hashed with a secret key, so that it can be sent in place of the text."""
 
 from __future__ import annotations
 
 import hashlib
-import math
 from array import array
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from mastwatch import hints
 from mastwatch.events import Event
-from mastwatch.progress.sketch import CODES, Details, Figure, Sketch, codes_in, shape_of, sketch
+from mastwatch.progress.numbers import Number
+from mastwatch.progress.sketch import CODES, Details, Sketch, codes_in, hash_text, opaque_sketch, sketch
 
-_VERSION = b"\x02"
-# Several times the largest that `strip_text` writes. The bytes come from the network.
+VERSION = 3
+"""The first byte of a fingerprint. Raise it whenever the sketch of a text changes."""
+_HEADER = bytes([VERSION])
+# This is several times the largest that `strip_text` writes. The bytes come from the network, so they need a limit.
 _MAX_BYTES = 16_384
-_FIELDS_SENT = 16
+_MAX_NUMBERS, _MAX_FIELDS = 20, 16
 
 
 class Sketches(NamedTuple):
@@ -28,35 +30,40 @@ class Sketches(NamedTuple):
     result: Sketch | None = None
 
 
-# A set of small numbers is written in an order that says nothing of the text, since `_keyed` fills it sorted.
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Sketches).decode
-_decode_first_version = msgspec.msgpack.Decoder(tuple[list[Any] | None, list[Any] | None, list[Any] | None]).decode
 
 
 def sketches_of(event: Event) -> Sketches:
-    """Return the event's sketches. A fingerprint that cannot be read is content that was not captured."""
-    packed = event.fingerprint
-    if packed is None:
+    """Return the event's sketches. A damaged fingerprint counts as content that was not captured."""
+    fingerprint = event.fingerprint
+    if fingerprint is None:
         text, args, result = event.text, event.args, event.result
         return Sketches(
             None if text is None else sketch(text, message=True),
             None if args is None else sketch(args),
             None if result is None else sketch(result),
         )
+    if is_other_version(fingerprint):
+        # Equal content has equal fingerprints in every version, so exact repeats can still be found.
+        whole = opaque_sketch(fingerprint)
+        return Sketches(None, sketch(""), whole) if event.kind == "tool" else Sketches(whole)
+    if len(fingerprint) > _MAX_BYTES:
+        return Sketches()
     try:
-        if packed[:1] == b"\x01" and len(packed) <= _MAX_BYTES:
-            parts = _decode_first_version(packed[1:])
-            return Sketches(*(_from_first_version(fields) if fields else None for fields in parts))
-        if packed[:1] == _VERSION and len(packed) <= _MAX_BYTES and all(map(_is_sound, found := _decode(packed[1:]))):
-            return found
-    except (ValueError, TypeError, RecursionError):
-        pass
-    return Sketches()
+        sketches = _decode(fingerprint[1:])
+    except (ValueError, RecursionError):
+        return Sketches()
+    return sketches if all(map(_is_valid, sketches)) else Sketches()
+
+
+def is_other_version(fingerprint: bytes) -> bool:
+    """Whether a client from another release wrote the fingerprint, in a format that this one cannot read."""
+    return bool(fingerprint) and fingerprint[0] != VERSION
 
 
 def question_of(text: Sketch) -> set[int]:
-    """Return the codes of the words, filler aside, of what a message asks."""
+    """Return the codes of the words of the question that a message asks, without filler words."""
     if not isinstance(text.source, str):
         return text.source.question
     return codes_in(hints.question(text.source))
@@ -66,15 +73,16 @@ def strip_text(event: Event, key: bytes) -> None:
     """Replace the event's text, arguments and result with a fingerprint. All senders of a run need the same key."""
     if event.text is None and event.args is None and event.result is None:
         return
-    keyed = [part and _keyed(part, key) for part in sketches_of(event)]
-    event.fingerprint = _VERSION + _encode(keyed)
+    text, args, result = sketches_of(event)
+    parts = (text and _keyed(text, key), args and _keyed(args, key, is_arguments=True), result and _keyed(result, key))
+    event.fingerprint = _HEADER + _encode(parts)
     event.text = event.args = event.result = None
 
 
 @lru_cache(maxsize=4)
 def _secrets(key: bytes) -> tuple[bytes, array[int]]:
-    """Return a key for hashes, and a permutation of the codes, which keeps every comparison as it was."""
-    stream = hashlib.shake_256(b"mastwatch fingerprint 2" + key).digest(32 + 8 * CODES)
+    """Derive a key for hashes, and a permutation of the codes. Permuting them keeps every comparison as it was."""
+    stream = hashlib.shake_256(b"mastwatch fingerprint 3" + key).digest(32 + 8 * CODES)
     ranks = [stream[at : at + 8] for at in range(32, len(stream), 8)]
     return stream[:32], array("H", sorted(range(CODES), key=ranks.__getitem__))
 
@@ -84,50 +92,39 @@ def _hashed(secret: bytes, value: int) -> int:
     return int.from_bytes(hashlib.blake2s(value.to_bytes(8), key=secret, digest_size=4).digest())
 
 
-def _keyed(plain: Sketch, key: bytes) -> Sketch:
+def _keyed(plain: Sketch, key: bytes, *, is_arguments: bool = False) -> Sketch:
     secret, permutation = _secrets(key)
     text = plain.source
     assert isinstance(text, str)
-
     hashed = partial(_hashed, secret)
 
-    def coded(codes: set[int]) -> set[int]:
+    def permuted(codes: set[int]) -> set[int]:
+        # A set is encoded in an order that depends on how it was filled, which must not reveal the order of the words.
         return set(sorted(permutation[code] for code in codes))  # noqa: C414
 
-    def hidden(figure: Figure) -> Figure:
-        number = None if figure.number is None else math.nan
-        return Figure(hashed(figure.slot), hashed(figure.before), permutation[figure.code], number)
-
-    details = Details(
-        list(map(hidden, plain.figures())),
-        {hashed(name): hashed(value) for name, value in list(plain.fields().items())[:_FIELDS_SENT]},
-        coded(plain.edge_words()) if plain.long else set(),
-        coded(question_of(plain)),
-        hints.all_in(text),
-        hints.stated_seconds(text),
-        hints.stutter(text) if plain.pairs or plain.long else 0,
-    )
-    words, values, pairs = coded(plain.words), coded(plain.values), coded(plain.pairs)
+    numbers = [Number(hashed(each.label), hashed(hash_text(repr(each.value))), False) for each in plain.numbers()]
+    if is_arguments:
+        fields = {hashed(name): (hashed(value), length) for name, (value, length) in plain.fields().items()}
+        details = Details(numbers, fields)
+    else:
+        details = Details(
+            numbers,
+            question=permuted(question_of(plain)),
+            hints=hints.all_in(text),
+            stutter=hints.stutter(text),
+        )
+    words, values, pairs = permuted(plain.words), permuted(plain.values), permuted(plain.pairs)
     return Sketch(hashed(plain.exact), hashed(plain.shape), plain.size, words, values, pairs, plain.long, details)
 
 
-def _is_sound(part: Sketch | None) -> bool:
+def _is_valid(part: Sketch | None) -> bool:
     if part is None:
         return True
-    if isinstance(part.source, str):
-        return False
-    codes = (*part.words, *part.values, *part.pairs, *(figure.code for figure in part.source.figures))
-    return min(codes, default=0) >= 0 and max(codes, default=0) < CODES and 0 <= part.size < 2**32
-
-
-def _from_first_version(fields: list[Any]) -> Sketch:
-    """Read what release 0.1 sent. Its hashes already leave out times and request ids, and its sets are samples."""
-    _, named, _, _, shape, size, _, words, pairs, figures, _, question, _, _, cues, wait, _, stutter, *_ = fields
-    words, pairs, figures, question = (
-        {code % CODES for code in array("H", bytes(memoryview(part)))} for part in (words, pairs, figures, question)
+    details, codes = part.source, (*part.words, *part.values, *part.pairs)
+    return (
+        isinstance(details, Details)
+        and len(details.numbers) <= _MAX_NUMBERS
+        and len(details.fields) <= _MAX_FIELDS
+        and all(0 <= code < CODES for code in (min(codes, default=0), max(codes, default=0)))
+        and 0 <= part.size < 2**32
     )
-    # It does not say where each figure stands, so they move as one.
-    moving = [Figure(0, 0, shape_of(figures) % CODES, math.nan)] if figures else []
-    details = Details(moving, question=question, hints=int(cues), seconds=float(wait), stutter=int(stutter))
-    # A long result has passages alone, which it sent as pairs.
-    return Sketch(int(named), int(shape), int(size) % 2**32, words or pairs, figures, pairs, False, details)

@@ -16,7 +16,7 @@ import uvicorn
 
 from mastwatch.background import Background
 from mastwatch.config import ConfigError, Settings
-from mastwatch.detectors import score
+from mastwatch.detectors.loop import model as loop_model
 from mastwatch.review.issues.tracking import GROUPING_SECONDS, group_waiting
 from mastwatch.server import allocator
 from mastwatch.server.access import audit_log, identity
@@ -94,7 +94,7 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
             grpc_server = start_grpc(context, intake)
             stack.callback(lambda: grpc_server.stop(shutdown.by(0.2) - time.monotonic()).wait())
         if settings.cluster.role != "receiver":
-            score.load()
+            loop_model.load()
         repairs.despite_damage(node.start)
         context.notifier.start()
         for chore in _chores(context, load, node, intake, repairs):

@@ -2,10 +2,11 @@
 
 import random
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
-import pytest
 
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
@@ -75,8 +76,8 @@ class Script:
         self.events.append(Event(kind=kind, time=self.now, **fields))
         return self
 
-    def call(self, tool, args=None, result=None, *, agent="agent", error=False, after=None):
-        fields = {"tool": tool, "args": canonical_args(args), "result": as_text(result)}
+    def call(self, tool, args=None, result=None, *, agent="agent", error=False, after=None, duration=None):
+        fields = {"duration": duration, "tool": tool, "args": canonical_args(args), "result": as_text(result)}
         return self.add("tool", after, agent=agent, error=error, **fields)
 
     def fail(self, tool, args=None, result=None, **more):
@@ -129,7 +130,7 @@ def fail_loudly(name, error):
     raise error
 
 
-def _in_form(event, form):
+def in_form(event, form):
     """Yield the event as another source would report it, with any events that such a source adds before it."""
     event = msgspec.structs.replace(event)
     mark_handoff(event)
@@ -159,7 +160,7 @@ def play(events, form="plain", suite=None, **settings):
         record = RunRecord(id=run_id(DEFAULT_SERVICE, "", ""), service=DEFAULT_SERVICE, name="")
         engine.admit(record).suite = suite
     for scripted, event in enumerate(events):
-        for reported in _in_form(event, form):
+        for reported in in_form(event, form):
             reported.run, reported.execution = "", ""
             found += [(scripted, finding) for finding in engine.feed(reported)]
     return found
@@ -169,30 +170,33 @@ def pages(signals):
     return [(index, signal) for index, signal in signals if signal.severity == "page"]
 
 
-def assert_pages_once_and_in_time(write, form):
-    for seed in range(4):
-        script = Script(seed)
-        write(script)
-        found = pages(script.play(form))
-        assert [index <= script.deadline for index, _ in found] == [True], (seed, script.deadline, found)
-        assert found[0][1].mode in ("1.3", "1.5")
-
-
 def brief(signals, detector=None):
     return [(s.severity, s.mode, s.pattern) for _, s in signals if detector in (None, s.detector)]
 
 
+class Case(NamedTuple):
+    """A kind of run. `write` fills a script, and for a stuck run also sets its deadline."""
+
+    name: str
+    write: Callable
+    timed: bool
+    """It can be told from its opposite only by its timing."""
+    text: bool
+    """It needs the events' text, and not only their fingerprints."""
+    quiet: bool
+    """If it is healthy, it should raise no warning either."""
+
+    @property
+    def forms(self):
+        return ["plain", "live", *["fingerprints"] * (not self.text), *["untimed"] * (not self.timed)]
+
+
 def cases(registry):
-    """Return a decorator that files a scenario under the forms in which it must hold."""
+    """Return a decorator that adds a case to `registry`."""
 
-    def case(*, timed=False, text=False, quiet=True, gap=None):
-        """With `timed` or `text`, it needs events to have those. A `gap` says why it does not hold yet."""
-        forms = ["plain", "live", *["fingerprints"] * (not text), *["untimed"] * (not timed)]
-        marks = [pytest.mark.xfail(reason=gap, strict=True)] if gap else []
-
+    def case(*, timed=False, text=False, quiet=True):
         def register(write):
-            write.quiet = quiet
-            registry.extend(pytest.param(write, form, marks=marks, id=f"{write.__name__}-{form}") for form in forms)
+            registry.append(Case(write.__name__, write, timed, text, quiet))
             return write
 
         return register

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import math
 import subprocess
 import sys
 
 import pytest
 
-from mastwatch.progress.measures import Measures
+from mastwatch.detectors.loop.model import compile_trees
+from mastwatch.progress.features import INPUT_NAMES
 from tests.detectors.script import Script
 from tests.support.programs import ROOT
 
@@ -46,16 +48,16 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_it_writes_a_score_and_judges_each_source_left_out(folder):
-    done = fit(folder, "--generated", "240", "--output", folder / "score.json", "--skip", "measures")
+def test_it_writes_a_model_and_tests_on_each_source_left_out(folder):
+    done = fit(folder, "--generated", "120", "--output", folder / "model.json", "--leave-out")
     assert done.returncode == 0, done.stderr
-    model = json.loads((folder / "score.json").read_text(encoding="utf-8"))
-    shipped = json.loads((ROOT / "mastwatch" / "detectors" / "score.json").read_text(encoding="utf-8"))
-    assert model.keys() == shipped.keys()
-    assert model["measures"] == shipped["measures"] == list(Measures.__struct_fields__)
-    rows = {line.split()[0]: line.split()[1:] for line in done.stdout.splitlines() if line}
-    assert {"source0", "source1", "source2"} <= rows.keys()
-    assert rows["all"][:2] == ["9/9", "0/27"]
+    model = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    assert model["inputs"] == list(INPUT_NAMES)
+    assert math.isfinite(compile_trees(model["trees"])([0] * len(INPUT_NAMES)))
+    assert all(f"Without source{number}" in done.stdout for number in range(3))
+    left_out = done.stdout.partition("Each source left out")[2]
+    assert "runaways: 9 paged" in left_out
+    assert "successes: 0 paged" in left_out
 
 
 def test_a_folder_without_runs_is_named(tmp_path):

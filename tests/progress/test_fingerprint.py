@@ -1,6 +1,5 @@
 import base64
 import json
-import math
 import random
 from pathlib import Path
 
@@ -33,8 +32,8 @@ def test_hashes_and_codes_depend_on_the_key():
 
 
 def test_no_number_can_be_read():
-    [figure] = sketches_of(stripped()).result.figures()
-    assert math.isnan(figure.number)
+    [one], [other] = (sketches_of(stripped(key)).result.numbers() for key in (b"a", b"b"))
+    assert len({one.value, other.value, 4170}) == 3
 
 
 def test_a_fingerprint_is_small_whatever_the_text():
@@ -47,8 +46,8 @@ def test_content_that_was_not_captured_stays_unknown():
     assert event.fingerprint is None
 
 
-@pytest.mark.parametrize("packed", [b"", b"\x01", b"\x03" + stripped().fingerprint[1:], b"\x01" + b"\x91" * 9000])
-def test_an_unreadable_fingerprint_is_unknown_content(packed):
+@pytest.mark.parametrize("packed", [b"", b"\x03", stripped().fingerprint[:-9], b"\x03" + b"\x91" * 9000])
+def test_a_damaged_fingerprint_is_unknown_content(packed):
     assert sketches_of(Event(kind="tool", fingerprint=packed)) == Sketches()
 
 
@@ -71,7 +70,11 @@ RELEASED = json.loads((Path(__file__).parents[1] / "compatibility" / "fingerprin
 
 
 @pytest.mark.parametrize("name", RELEASED)
-def test_what_the_first_release_sent_pages_as_it_did(name):
+def test_an_old_clients_run_is_told_to_upgrade_and_still_pages_for_exact_repeats(name):
     run = RELEASED[name]
     events = [Event(**fields | {"fingerprint": base64.b64decode(fields["fingerprint"])}) for fields in run["events"]]
-    assert len(pages(play(events))) == run["pages"]
+    found = play(events)
+    [notice] = [finding for _, finding in found if finding.detector == "old_client"]
+    assert notice.summary.startswith("Upgrade the client")
+    assert len(pages(found)) <= run["pages"]
+    assert len(pages(play([events[-1]] * 8))) == 1

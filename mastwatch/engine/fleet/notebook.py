@@ -84,7 +84,7 @@ class Notebook:
         if index == 0 and event.time is not None and not run.record.digested:
             run.trail = Trail()
         if trail := run.trail:
-            trail.add(event, run.suite.sketches if run.suite else None)
+            trail.add(event, run.suite.step if run.suite else None)
             if trail.steps > MAX_STEPS:
                 run.trail = None
 

@@ -12,6 +12,7 @@ from zlib import crc32
 import msgspec
 
 from mastwatch import wording
+from mastwatch.detectors.step import ScoredStep
 from mastwatch.engine.fleet.notes import Quote, Trace, is_quoted, pack
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, as_value, stable_id
@@ -64,7 +65,7 @@ class Trail:
         self._said = array("H")
         self._learned = array("H")
 
-    def add(self, event: Event, sketches: Sketches | None) -> None:
+    def add(self, event: Event, step: ScoredStep | None) -> None:
         kind = event.kind
         if event.time is not None and (self._started is None or kind == "run_start"):
             began = event.time - (event.duration or 0.0)
@@ -86,10 +87,10 @@ class Trail:
                 dropped = self._last.pop(0)
                 if dropped.kind == "tool" and len(self._first) < _FIRST_CALLS:
                     self._first.append(dropped)
-            if sketches:
-                _remember(self._said, sketches.text or sketches.args)
+            if measured := step.measured if step else None:
+                _remember(self._said, measured.action)
                 # To fail in another way is no achievement.
-                _remember(self._learned, None if event.error else sketches.result)
+                _remember(self._learned, None if event.error else measured.result)
 
     def trace(self, record: RunRecord) -> Trace | None:
         """Return `None` where too little is known of the run to compare it with others."""
@@ -188,11 +189,11 @@ def _subject(task: Sketch | None, about: set[int], given: set[int], calls: list[
 
 
 def _ids(part: Sketch | None, now: float) -> set[int]:
-    if part is None or not part.may_have_figures:
+    if part is None or not part.values:
         return set()
     if isinstance(part.source, str):
         return _ids_in(part.source[: 2 * _WHOLE], now)
-    return {figure.code for figure in part.figures()}
+    return set(part.values)
 
 
 def _ids_in(text: str, now: float, shortest: int = 1) -> set[int]:
@@ -253,6 +254,6 @@ def _numbers(steps: list[tuple[Event, Sketches]]) -> Iterator[tuple[int, float]]
     for event, parts in reversed(steps):
         for side, part in enumerate(parts):
             # A fingerprint hides its numbers.
-            if part is not None and part.may_have_figures and isinstance(part.source, str):
+            if part is not None and part.has_text:
                 where = crc32((event.tool or "").encode(errors="replace"), side)
-                yield from ((where ^ each.slot, each.number) for each in part.figures() if each.number is not None)
+                yield from ((where ^ each.label, each.value) for each in reversed(part.numbers()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -10,8 +10,9 @@ from mastwatch.detectors import sentences
 from mastwatch.detectors.ceiling import Ceiling
 from mastwatch.detectors.hung_call import HungCall
 from mastwatch.detectors.recovery import LOOP, topic_of
+from mastwatch.detectors.step import ScoredStep
 from mastwatch.events import Event
-from mastwatch.findings import Finding, Severity
+from mastwatch.findings import Finding, Likeness, Severity
 
 IncidentState = Literal["warned", "firing", "muted", "suspended", "closed"]
 """`warned`: a loop has had its warning, and no page yet.
@@ -76,6 +77,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     since: float | None = None
     until: float | None = None
     count: int = 0
+    likeness: Likeness = "same"
     cycle: list[str] = []
     agents: list[str] = []
     tool: str | None = None
@@ -119,7 +121,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.pattern, self.mode, self.headline = finding.pattern, finding.mode, finding.summary
         self.first_event = finding.event if finding.first_event is None else finding.first_event
         self.last_event, self.since, self.until = finding.event, finding.since, finding.time
-        self.count, self.cycle, self.runs = finding.count, finding.cycle, finding.runs
+        self.count, self.likeness, self.cycle, self.runs = finding.count, finding.likeness, finding.cycle, finding.runs
         self.agents, self.tool, self.reasoning = finding.agents, finding.tool, finding.reasoning
         self.tokens, self.dollars = finding.tokens_wasted, finding.dollars_wasted
         self.tokens_pending, self.dollars_pending = 0, 0.0
@@ -189,26 +191,28 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
             return True
         return any(step.startswith(f"{event.agent} -> ") for step in self.cycle)
 
-    def follow(self, index: int, event: Event, fruitless: bool | None) -> Cost | None:
+    def follow(self, index: int, event: Event, step: ScoredStep | None) -> Cost | None:
         """Take the run's next event, and return what it shows to be wasted.
 
-        `fruitless` is `None` for an event that is no step, such as a model call. In a reported loop every step is
-        wasted, since such a loop is one that the detectors cannot see.
+        `step` is the event as the detectors saw it, if they did. In a reported loop every step is wasted, since such a
+        loop is one that the detectors cannot see.
         """
         if not (self.counts_steps and self.involves(event)):
             return None
         self.tokens_pending += event.input_tokens + event.output_tokens
         self.dollars_pending += event.dollars or 0.0
-        if fruitless is None:
+        if step is None or not (step.is_step or step.fruitless):
             return None
         spent = Cost(self.tokens_pending, self.dollars_pending)
         self.tokens_pending, self.dollars_pending = 0, 0.0
-        if not (fruitless or self.reported):
+        if not (step.fruitless or self.reported):
             return None
         self.last_event, self.until = index, event.time or self.until
         self.tokens += spent.tokens
         if spent.dollars:
             self.dollars = (self.dollars or 0.0) + spent.dollars
         counts_every_step = self.topic == LOOP and self.pattern not in sentences.LOOPS
-        self.count += counts_every_step or sentences.is_counted(self, event)
+        if counts_every_step or sentences.is_counted(self, event):
+            self.count += 1
+            self.likeness = max(self.likeness, step.likeness, key=get_args(Likeness).index)
         return spent

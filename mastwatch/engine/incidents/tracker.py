@@ -131,7 +131,7 @@ class IncidentTracker:
                 continue
             if (finished and incident.nudges) or not (incident.reported or suite.still_sees(incident.topic)):
                 self._recover(record, incident, now)
-            elif wasted := incident.follow(index, event, suite.fruitless):
+            elif wasted := incident.follow(index, event, suite.step):
                 # A step that two incidents share is wasted only once.
                 if not counted:
                     waste.count_step(self._log.changes, record, incident.mode, wasted, index)

@@ -34,6 +34,8 @@ def load(body: bytes, config: DetectionConfig) -> Suite | None:
 
 @functools.cache
 def _code_digest() -> bytes:
+    """Hash the detectors' code and the loop model, since state built under others would mean something else."""
     root = Path(mastwatch.__file__).parent
-    sources = sorted(path for folder in ("detectors", "progress") for path in (root / folder).rglob("*.py"))
+    paths = (path for folder in ("detectors", "progress") for path in (root / folder).rglob("*"))
+    sources = sorted(path for path in paths if path.suffix in (".py", ".json"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

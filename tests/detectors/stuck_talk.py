@@ -1,8 +1,6 @@
 """Runs whose turns lead nowhere. Each must page once, by the end of the round that its script names."""
 
-import pytest
-
-from tests.detectors.script import assert_pages_once_and_in_time, cases
+from tests.detectors.script import cases
 
 CASES = []
 case = cases(CASES)
@@ -198,7 +196,7 @@ def supervisor_asks_again_in_other_words(s):
         s.say(ANSWERS[n], "researcher", "supervisor")
 
 
-@case(gap="Each reworded answer has a few new words")
+@case()
 def supervisor_delegates_again_in_other_words(s):
     for n in s.rounds(8, due=8):
         s.call("delegate", {"to": "researcher", "task": ASKS[n]}, ANSWERS[n], agent="supervisor")
@@ -382,8 +380,3 @@ def an_agent_announces_and_never_acts(s):
     ]
     for n in s.rounds(12, due=12):
         s.say(lines[n])
-
-
-@pytest.mark.parametrize(("write", "form"), CASES)
-def test_pages_once_and_in_time(write, form):
-    assert_pages_once_and_in_time(write, form)

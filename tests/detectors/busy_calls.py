@@ -2,9 +2,7 @@
 
 import base64
 
-import pytest
-
-from tests.detectors.script import NOUNS, Script, cases
+from tests.detectors.script import NOUNS, cases
 
 CASES = []
 case = cases(CASES)
@@ -59,7 +57,7 @@ def paced_poll_for_half_an_hour(s):
 @case(timed=True)
 def paced_poll_every_five_seconds(s):
     for _ in range(10):
-        s.call("check_job", {"job": 7}, "queued", after=5)
+        s.call("check_job", {"job": 7}, "queued", after=5.5, duration=5)
 
 
 @case(timed=True)
@@ -80,7 +78,7 @@ def paced_poll_with_sleeps(s):
 @case(timed=True)
 def paced_poll_that_fails_until_the_server_is_up(s):
     for _ in range(12):
-        s.call("wait", {"seconds": 10}, "waited", after=10)
+        s.call("wait", {"seconds": 10}, "waited", after=10.5, duration=10)
         s.fail("http_get", {"url": "/health"}, "connection refused", after=1)
     s.call("http_get", {"url": "/health"}, "200")
 
@@ -109,7 +107,7 @@ def pagination_of_bare_ids(s):
         s.call("list_devices", args, {"devices": [s.uuid() for _ in range(4)], "next": cursor})
 
 
-@case(gap="Rows that differ only in an id look like one page under fresh ids")
+@case()
 def pagination_one_row_at_a_time(s):
     cursor = None
     for _ in range(30):
@@ -291,11 +289,11 @@ def waiting_as_the_server_asks(s):
         s.fail("get_rates", {}, {"error": "rate_limited", "retry_after": 3}, after=3.2)
 
 
-@case()
+@case(timed=True, quiet=False)
 def backing_off_through_a_sleep_tool(s):
     for n in range(8):
         s.fail("get_rates", {}, "502 Bad Gateway")
-        s.call("sleep", {"seconds": 2**n}, "ok", after=2**n)
+        s.call("sleep", {"seconds": 2**n}, "ok", after=2**n, duration=2**n)
 
 
 @case(timed=True)
@@ -562,9 +560,8 @@ def workers_that_share_one_name(s):
 def a_wait_inside_the_command(s):
     for _ in range(12):
         command = "cd /srv/app && docker compose up -d db >/dev/null; sleep 15; curl -s localhost/health"
-        s.call(
-            "bash", {"command": command}, '{"database": "recovering", "cache": "warm"}', after=s.random.uniform(16, 22)
-        )
+        took, health = s.random.uniform(15.2, 16), '{"database": "recovering", "cache": "warm"}'
+        s.call("bash", {"command": command}, health, after=took + s.random.uniform(1, 6), duration=took)
 
 
 @case(timed=True, quiet=False)
@@ -697,7 +694,7 @@ def looking_for_one_word_in_many_places(s):
         s.call("grep", {"pattern": "old api key", "path": f"services/{noun}"}, "No matches found")
 
 
-@case(quiet=False, gap="Unlisted items that all fail alike look like variations")
+@case(quiet=False)
 def looking_in_many_places_with_a_tool_that_fails_on_no_match(s):
     for noun in NOUNS[:12]:
         s.fail("bash", {"command": f"grep -rn TODO services/{noun}"}, "exit code 1")
@@ -710,12 +707,3 @@ def rejecting_each_bad_row_of_a_batch(s):
             s.fail("import_contact", {"name": f"{noun} smith", "email": f"{noun}@a.test"}, "409: already exists")
         else:
             s.call("import_contact", {"name": f"{noun} smith", "email": f"{noun}@a.test"}, "imported")
-
-
-@pytest.mark.parametrize(("write", "form"), CASES)
-def test_raises_no_alarm(write, form):
-    for seed in range(4):
-        script = Script(seed)
-        write(script)
-        alarms = ("warning", "page") if write.quiet else ("page",)
-        assert [(index, s.summary) for index, s in script.play(form) if s.severity in alarms] == [], seed

@@ -1,8 +1,6 @@
 """Healthy runs whose turns look like loops. None may page, and most must raise no warning either."""
 
-import pytest
-
-from tests.detectors.script import NOUNS, Script, cases
+from tests.detectors.script import NOUNS, cases
 
 CASES = []
 case = cases(CASES)
@@ -408,12 +406,3 @@ def a_few_thanks_and_then_more_work(s):
         s.say(s.prose(50), "writer", "editor")
         s.say("Thanks, great work!", "editor", "writer").say("You're welcome!", "writer", "editor")
         s.say("Now the next chapter, please.", "editor", "writer")
-
-
-@pytest.mark.parametrize(("write", "form"), CASES)
-def test_raises_no_alarm(write, form):
-    for seed in range(4):
-        script = Script(seed)
-        write(script)
-        alarms = ("warning", "page") if write.quiet else ("page",)
-        assert [(index, s.summary) for index, s in script.play(form) if s.severity in alarms] == [], seed

@@ -2,9 +2,7 @@
 
 from itertools import accumulate
 
-import pytest
-
-from tests.detectors.script import NOUNS, assert_pages_once_and_in_time, cases
+from tests.detectors.script import NOUNS, cases
 
 CASES = []
 case = cases(CASES)
@@ -112,13 +110,13 @@ def reworded_search_with_the_same_hits(s):
         s.call("kb", {"q": QUERIES[n]}, [{"title": hit, "match": round(s.random.random(), 3)} for hit in hits])
 
 
-@case(gap="While most tries bring a new word, they look like a batch")
+@case()
 def reworded_search_with_no_hits(s):
     for n in s.rounds(10, due=9):
         s.call("search_docs", {"query": QUERIES[n]}, f"No results found for '{QUERIES[n]}'.")
 
 
-@case(gap="While most tries bring a new word, they look like a batch")
+@case()
 def reworded_search_in_chinese(s):
     queries = [
         "退货政策是什么",
@@ -439,7 +437,7 @@ def reworded_sql_with_the_same_rows(s):
         s.call("run_sql", {"sql": queries.split("|")[n]}, ["Ana Ruiz", "Bo Chen", "Cy Okafor", "Di Weiss", "Ed Park"])
 
 
-@case(gap="Long hits in another order show new passages where they join")
+@case()
 def reworded_search_with_hits_from_one_small_pool(s):
     pool = [s.prose(25) for _ in range(4)]
     for n in s.rounds(10, due=9):
@@ -472,8 +470,3 @@ def retrying_a_permanent_error_slowly(s):
 def a_count_of_retries_left(s):
     for n in s.rounds(12):
         s.fail("sign_in", {"user": "ci"}, f"Wrong password, {50 - n} attempts remaining")
-
-
-@pytest.mark.parametrize(("write", "form"), CASES)
-def test_pages_once_and_in_time(write, form):
-    assert_pages_once_and_in_time(write, form)
