@@ -10,10 +10,12 @@ import json
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
+
+import msgspec
 
 from mastwatch.config.detection import DetectionConfig, Override
 from mastwatch.detectors.overrides import rules_for
@@ -35,9 +37,8 @@ MAX_NAMES = 3
 _PATIENCE = {"max_wait_seconds": 60, "repeats": 1}
 _CEILINGS = {"max_steps": 100, "max_tokens": 100_000, "max_run_seconds": 60}
 _NO_LIMIT = 2**24
-# The next healthy run is as likely to be longer as shorter, so the limit that is offered is this many times the least
-# that would have kept this one quiet.
-HEADROOM = 1.5
+# The next healthy run is as likely to be longer as shorter, so an offer also keeps a run this much longer quiet.
+HEADROOM = 0.5
 
 Scope = dict[str, str]
 
@@ -84,6 +85,8 @@ def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     loop = _Loop(store, detection, page, time.monotonic() + SEARCH_SECONDS)
     if loop.page_with() is None:
         raise NoOfferError("The rules, as they are set now, raise no alert for this.")
+    if page.detector != "ceiling":
+        loop.add_longer_version()
     override = next((found for scope in _scopes(page) if (found := _narrowest(loop, scope))), None)
     if override is None:
         raise NoOfferError("No override of the rules keeps this quiet.")
@@ -93,9 +96,7 @@ def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in given.items()]
     if any(as_typed(name) != name for name in (override.service, override.agent, override.tool)):
         lines.insert(0, "# Names here are patterns, so a name's own *, ? or [ stands in brackets.")
-    summary = describe(override)
-    if override.disabled is None:
-        summary += f" That leaves room for a run that goes on {HEADROOM - 1:.0%} longer than this one."
+    summary = f"{describe(override)} That leaves room for a run that goes on about {HEADROOM:.0%} longer."
     summary += " The run is still going, so it may need more." * loop.going_on
     return Offer(given, summary, "\n".join(["[[detection.overrides]]", *lines]), hidden, checked, unchecked)
 
@@ -119,22 +120,47 @@ class _Loop:
             raise NoOfferError("The run is too long to replay here. Try a setting with `mastwatch replay`.")
         self.going_on = run.live and not starts and not (incident and incident.recovered)
         with store.read() as connection:
-            self._events: list[Event] = [
-                event for index, event in events.of_run(connection, run.id, limit=end) if index < end
-            ]
-        if len(self._events) < end:
+            stored = [event for index, event in events.of_run(connection, run.id, limit=end) if index < end]
+        if len(stored) < end:
             raise NoOfferError("Retention has deleted some of the run's events.")
+        self._versions = [stored]
+        self._last_event = min(incident.last_event, end - 1)
+
+    def add_longer_version(self) -> None:
+        """From now on, also replay the loop as it would be if it had gone on.
+
+        Raising a limit by half does not make room for half as many steps, since the limit is not all that counts.
+        """
+        self._versions.insert(0, _lengthened(self._versions[0][: self._last_event + 1], _start(self.page)))
 
     def page_with(self, *overrides: Override) -> Finding | None:
         """Return the page that the loop would raise."""
-        engine = Engine(with_overrides(self.detection, *overrides))
-        for event in self._events:
+        detection = with_overrides(self.detection, *overrides)
+        return next(filter(None, (self._replay(version, Engine(detection)) for version in self._versions)), None)
+
+    def _replay(self, version: Sequence[Event], engine: Engine) -> Finding | None:
+        for event in version:
             if time.monotonic() > self._deadline:
                 raise NoOfferError("Replaying the run took too long. Try a setting with `mastwatch replay`.")
             for finding in engine.feed(event):
                 if finding.severity == "page" and finding.muted != "shadow" and finding.event >= _start(self.page):
                     return finding
         return None
+
+
+def _lengthened(run: Sequence[Event], loop_start: int) -> list[Event]:
+    """Take events that end in a loop, and add the loop's last rounds once more."""
+    actions = [(event.kind, event.agent, event.tool, event.to) for event in run]
+    before_copy = len(run) - 1 - math.ceil(HEADROOM * (len(run) - loop_start))
+    # The copy begins after a step like the last one, so that it carries on from the same point of the round.
+    alike = (place for place in range(before_copy, loop_start - 1, -1) if actions[place] == actions[-1])
+    before_copy = max(0, next(alike, before_copy))
+    delay = (run[-1].time or 0.0) - (run[before_copy].time or 0.0)
+    again = (
+        msgspec.structs.replace(event, id="", time=event.time and event.time + delay)
+        for event in run[before_copy + 1 :]
+    )
+    return [*run, *again]
 
 
 def _start(page: Finding) -> int:
@@ -168,7 +194,7 @@ def _narrowest(loop: _Loop, scope: Scope) -> Override | None:
 
 
 def _raised(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Override | None:
-    """Find the fewest steps of this limit that keep the loop quiet, and add the headroom. `loud` steps do not."""
+    """Find the fewest steps of this limit that keep the loop quiet. `loud` steps do not."""
 
     def quiet(steps: int) -> bool:
         return loop.page_with(_override(scope, **{name: steps * step})) is None
@@ -181,7 +207,9 @@ def _raised(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Overr
     while enough - loud > 1:
         middle = (loud + enough) // 2
         loud, enough = (loud, middle) if quiet(middle) else (middle, enough)
-    return _override(scope, **{name: math.ceil(HEADROOM * enough) * step})
+    if name in _CEILINGS:
+        enough = math.ceil((1 + HEADROOM) * enough)
+    return _override(scope, **{name: enough * step})
 
 
 def _override(scope: Scope, **settings: object) -> Override:

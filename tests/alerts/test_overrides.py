@@ -9,6 +9,7 @@ from mastwatch.store.overrides import AppliedOverrides
 from tests.alerts.support import api_of, on_sqlite
 from tests.support.programs import eventually
 from tests.support.rig import Rig
+from tests.support.scenes import Team
 from tests.support.service import serve
 from tests.support.traffic import Script, request
 
@@ -137,3 +138,16 @@ def test_an_override_takes_effect_with_no_restart_and_outlasts_one(tmp_path):
         eventually(lambda: not pages(service), every=0.5)
     with serve(tmp_path) as service:
         assert not pages(service)
+
+
+@on_sqlite
+def test_the_offer_leaves_room_in_a_loop_of_several_steps_too(rig):
+    def circled(name, rounds):
+        team = Team(name)
+        rig.send(team.circling(rounds) + team.busy(3) + team.end())
+        return rig.findings(run_id=team.id, severity="page")
+
+    offered = offer(rig, circled("wrong", 10)[0])["offer"]
+    api_of(rig).post("overrides", json={"override": offered["override"]}).raise_for_status()
+    reload(rig)
+    assert (bool(circled("longer", 15)), bool(circled("endless", 60))) == (False, True)
