@@ -112,10 +112,10 @@ def with_output(script, _):
     script.say(script.prose(60), after=1)
 
 
-def in_one_reply(script, number, fails=False):
+def in_one_reply(script, number, job, fails=False):
     if number == 0:
         script.model(after=1, duration=1)
-    script.call("status", {"job": "j1"}, "not ready", error=fails, after=0.1)
+    script.call("status", {"job": job}, "not ready", error=fails, after=0.1)
 
 
 def side_by_side(script, number):
@@ -139,9 +139,9 @@ def slow(script, number, fails=False):
         pytest.param(lambda s, n: ask(s, idle=min(0.5 * 2**n, 60), fails=True), 14, id="back-off, with growing pauses"),
         pytest.param(by_person, 40, id="person, after a failure"),
         pytest.param(with_output, 33, id="output, from the second round on"),
-        pytest.param(in_one_reply, 80, id="asked together"),
-        pytest.param(lambda s, n: in_one_reply(s, n, fails=True), 80, id="asked together, and all fail"),
+        pytest.param(lambda s, n: in_one_reply(s, n, job=1), 5, id="the very same call is not asked for together"),
         pytest.param(side_by_side, 80, id="asked together, by workers side by side"),
+        pytest.param(lambda s, _: ask(s, duration=4, fails=True), 5, id="a failure that always takes as long"),
         pytest.param(slow, 20, id="slow call"),
         pytest.param(lambda s, n: slow(s, n, fails=True), 5, id="a slow call that fails"),
     ],
@@ -184,6 +184,12 @@ def test_a_stated_time_lengthens_the_wait_up_to_ten_times(scored, told, expected
         ask(script, idle=299)
 
     assert rounds_until_page(write, 120) == expected
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_calls_that_one_reply_asked_for_count_as_a_sixteenth_of_a_round(scored, fails):
+    scored(1.0)
+    assert rounds_until_page(lambda s, n: in_one_reply(s, n, job=n, fails=fails), rounds=99) == 80
 
 
 def test_one_failed_edit_with_cancelled_siblings_raises_nothing(scored):

@@ -120,7 +120,7 @@ def test_calls_that_were_asked_for_together_are_one_round():
 
     with pytest.raises(mastwatch.RunStopped), mastwatch.run("r") as run:
         agent(run)
-    assert nudges_by_turn == [0, 0, 1, 1, 0]
+    assert nudges_by_turn == [1, 1, 0]
 
 
 def test_a_result_that_is_not_text_is_left_as_it_is():

@@ -23,7 +23,7 @@ _LONG_PAUSE_SECONDS = 120
 # Idle time of this length before a message from outside shows a timer. Without such a message, it takes the longer one.
 TIMER_SECONDS, _SILENT_TIMER_SECONDS = 45, 600
 # A call that waits on a timeout lasts at least this long, and nearly the same time in each round.
-_BLOCKING_SECONDS, _BLOCKING_TOLERANCE = 3, 0.1
+_BLOCKING_SECONDS, _BLOCKING_TOLERANCE = 3, 0.05
 _SLOW_CALL_SECONDS = 10
 # In a back-off each interval is at least this many times the one before.
 _BACK_OFF_GROWTH = 1.4
@@ -74,7 +74,7 @@ class Activity(msgspec.Struct, gc=False):
                 self.long_pause = step.index
             if idle >= (_SILENT_TIMER_SECONDS if event.role == "assistant" else TIMER_SECONDS):
                 self.timer = step.index
-        if (duration := event.duration or 0.0) >= _BLOCKING_SECONDS and step.kind == "tool":
+        if (duration := event.duration or 0.0) >= _BLOCKING_SECONDS and step.kind == "tool" and not event.error:
             if abs(duration - self.last_long_duration) <= _BLOCKING_TOLERANCE * duration:
                 self.blocking_call = step.index
             if duration >= _SLOW_CALL_SECONDS:
@@ -111,7 +111,10 @@ def _asked_together(round_: Round) -> bool:
     if previous is None or step.event.role != "assistant":
         return False
     asked = calls.get(step.event.agent) or calls.get("")
-    if asked and asked.event < previous.event:
+    # A model has no reason to ask for the very same thing twice in one reply. If it seems to, then more likely some of
+    # its calls go unreported.
+    is_duplicate = asked and step.measured and step.measured.features.same_step and round_.began > asked.event
+    if asked and asked.event < previous.event and not (is_duplicate and step.event.agent == previous.agent):
         return True
     if step.time is None or previous.time is None:
         return False
