@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.load import Traffic
+from tests.support.sink import running_sink
 
 MASTWATCH = [sys.executable, "-m", "mastwatch"]
 ROUNDS = 5
@@ -64,10 +65,15 @@ def main():
     parser.add_argument("--megabytes", type=int, default=500, help="the size of the large file")
     megabytes = parser.parse_args().megabytes
     start_python = [sys.executable, "-c", "pass"]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, running_sink() as sink:
         small, large = Path(folder, "small.jsonl"), Path(folder, "large.jsonl")
         write_sessions(small, 0.1)
         compare("--help", [*MASTWATCH, "--help"], start_python)
+        compare("run -- true", [*MASTWATCH, "run", "--endpoint", "none", "--", "true"], start_python)
+        compare("run -- true, reporting", [*MASTWATCH, "run", "--endpoint", sink.url, "--", "true"], start_python)
+        for arguments in ("", "guard=True"):
+            program = f"import mastwatch; mastwatch.watch({sink.url!r}, {arguments})"
+            compare(f"watch({arguments})", [sys.executable, "-c", program], start_python)
         compare("scan of 100 KB", [*MASTWATCH, "scan", small], start_python)
         write_sessions(large, megabytes)
         parse_lines = [sys.executable, "-c", PARSE_LINES, large]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -13,6 +15,9 @@ from mastwatch.conventions import VERSION
 
 if TYPE_CHECKING:
     import typer
+
+# Modules and live runs are many and long-lived, so collecting garbage as often as Python does by default wastes CPU.
+_GC_THRESHOLDS = (50_000, 20, 100)
 
 
 def build_app(only: str | None = None, *, listing_only: bool = False) -> typer.Typer:
@@ -48,7 +53,17 @@ def build_app(only: str | None = None, *, listing_only: bool = False) -> typer.T
     return app
 
 
+def _reduce_start_up_cost() -> None:
+    """Make the savings that are safe only because this process is ours, and not an application that uses the hooks."""
+    gc.set_threshold(*_GC_THRESHOLDS)
+    # At exit, Python would search all loaded modules for garbage, although their memory is about to be freed anyway.
+    atexit.register(gc.freeze)
+    # httpx imports its own command-line tool if it can, and with it Click, Pygments and Rich. This makes it skip that.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
 def main() -> None:
+    _reduce_start_up_cost()
     name = sys.argv[1] if len(sys.argv) > 1 else None
     try:
         build_app(name, listing_only=sys.argv[1:] in ([], ["--help"], ["--version"]))(prog_name="mastwatch")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,6 @@ from typing import Annotated
 import typer
 
 from mastwatch.cli._shared import fail, settings_or_exit
-from mastwatch.cli.serve import GC_THRESHOLDS
 from mastwatch.config import Settings
 from mastwatch.findings import Finding
 from mastwatch.hooks._watch import watch
@@ -88,8 +86,7 @@ def start_watching(
         fail(str(error))
 
 
-def prepare_for_load() -> None:
-    gc.set_threshold(*GC_THRESHOLDS)
+def raise_open_file_limit() -> None:
     # Each stream takes two descriptors, and a shell's usual limit is 256 or 1,024.
     if os.name == "posix":
         import resource

@@ -20,7 +20,7 @@ from mastwatch.cli._proxy_options import (
     ServiceOption,
     UpstreamOption,
     load_settings,
-    prepare_for_load,
+    raise_open_file_limit,
     start_watching,
 )
 from mastwatch.cli._shared import ConfigOption, fail, printable
@@ -73,7 +73,7 @@ def command(
         logger.info("%s%s%s forwards to %s", address, "/TOKEN" * bool(token), each.local_path, each.origin)
     runs = Runs("assistant")
     runs.on_refusal = lambda reason, _task: logger.info("refused a request: %s", " ".join(printable(reason).split()))
-    prepare_for_load()
+    raise_open_file_limit()
     asyncio.run(_serve(upstreams, runs, token, listener, tls))
 
 

@@ -20,7 +20,7 @@ from mastwatch.cli._proxy_options import (
     UpstreamOption,
     ingest_token,
     load_settings,
-    prepare_for_load,
+    raise_open_file_limit,
     start_watching,
 )
 from mastwatch.cli._run_summary import RunSummary
@@ -87,7 +87,7 @@ def command(
             child.note_refusal(task)
 
         runs.on_refusal = refused
-        prepare_for_load()
+        raise_open_file_limit()
         code = asyncio.run(_serve_until_exit(child, upstreams, runs, listener))
 
     summary.finish(was_ended=child.was_ended)

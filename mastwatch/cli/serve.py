@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 from functools import partial
 from typing import Annotated
@@ -11,9 +10,6 @@ import typer
 
 from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, fail
 from mastwatch.config import ConfigError, load_settings
-
-# Modules and live runs are many and long-lived: looking through them often would only burn CPU.
-GC_THRESHOLDS = (50_000, 20, 100)
 
 
 def command(
@@ -31,7 +27,6 @@ def command(
     ] = False,
 ) -> None:
     """Receive spans, watch the runs, and page when one loops."""
-    gc.set_threshold(*GC_THRESHOLDS)
     from mastwatch.server.service import serve
     from mastwatch.store import StoreError
 
