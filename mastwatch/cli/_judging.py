@@ -19,7 +19,8 @@ from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import Event, run_id
 from mastwatch.findings import Finding
 from mastwatch.judge.answer import JudgeVerdict
-from mastwatch.judge.backends import Backend, open_backend
+from mastwatch.judge.backends import open_backend
+from mastwatch.judge.backends.base import Backend
 from mastwatch.judge.batch import Batch
 from mastwatch.judge.case import EARLIER_TURNS, Case
 from mastwatch.judge.cause import Cause

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
 from mastwatch.config.judge import JudgeConfig
-from mastwatch.judge.backends import Backend
+from mastwatch.judge.backends.base import Backend
 from mastwatch.judge.check import Check
 from mastwatch.judge.costs import cost, worst_cost
 from mastwatch.judge.failures import CheckError

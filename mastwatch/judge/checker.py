@@ -12,7 +12,7 @@ from mastwatch.bounded import Table
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import stable_id
 from mastwatch.judge.answer import JudgeVerdict, read_answer
-from mastwatch.judge.backends import Backend
+from mastwatch.judge.backends.base import Backend
 from mastwatch.judge.caller import Budget, Caller, worst_case
 from mastwatch.judge.case import Case
 from mastwatch.judge.cause import Cause

@@ -14,7 +14,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from mastwatch.config import ConfigError
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import Event
-from mastwatch.judge.backends import open_backend, unproxied
+from mastwatch.judge.backends import open_backend
+from mastwatch.judge.backends.base import unproxied
 from mastwatch.judge.checker import Checker
 from mastwatch.judge.costs import TokenCounts
 from mastwatch.judge.instructions import INSTRUCTIONS

@@ -12,7 +12,7 @@ from anthropic.types import OutputConfigParam
 
 from mastwatch.config import ConfigError
 from mastwatch.config.judge import JudgeConfig
-from mastwatch.judge.backends import CONNECT_SECONDS, Reply, unproxied
+from mastwatch.judge.backends.base import CONNECT_SECONDS, Reply, unproxied
 from mastwatch.judge.costs import Count, TokenCounts
 from mastwatch.judge.failures import CheckError, Failure, from_status, from_transport
 from mastwatch.judge.question import Question
@@ -27,7 +27,7 @@ _STOPS: dict[str | None, Failure | None] = {
 
 
 # The SDK does not validate what a server sends, and behind a base URL that may be anything.
-class _Usage(msgspec.Struct):
+class _AnthropicUsage(msgspec.Struct):
     input_tokens: Count
     output_tokens: Count
     cache_read_input_tokens: Count | None = None
@@ -47,7 +47,7 @@ class _Message(msgspec.Struct):
     content: list[_Block]
     stop_reason: str | None = None
     stop_details: _StopDetails | None = None
-    usage: _Usage | None = None
+    usage: _AnthropicUsage | None = None
 
 
 class AnthropicBackend:
@@ -106,7 +106,7 @@ class AnthropicBackend:
         await self._client.close()
 
 
-def _usage(used: _Usage | None) -> TokenCounts | None:
+def _usage(used: _AnthropicUsage | None) -> TokenCounts | None:
     if used is None:
         return None
     read, written = used.cache_read_input_tokens or 0, used.cache_creation_input_tokens or 0

@@ -11,7 +11,7 @@ import json
 from mastwatch.config import ConfigError
 from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import stable_id
-from mastwatch.judge.backends import Reply
+from mastwatch.judge.backends.base import Reply
 from mastwatch.judge.costs import TokenCounts
 from mastwatch.judge.failures import CheckError
 from mastwatch.judge.question import Question

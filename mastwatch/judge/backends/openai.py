@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from mastwatch.config.judge import JudgeConfig
-from mastwatch.judge.backends import CONNECT_SECONDS, Reply, unproxied
+from mastwatch.judge.backends.base import CONNECT_SECONDS, Reply, unproxied
 from mastwatch.judge.costs import Count, TokenCounts
 from mastwatch.judge.failures import CheckError, Failure, from_status, from_transport
 from mastwatch.judge.question import Question
@@ -20,7 +20,7 @@ class _PromptDetails(msgspec.Struct):
     cached_tokens: Count | None = None
 
 
-class _Usage(msgspec.Struct):
+class _OpenAIUsage(msgspec.Struct):
     prompt_tokens: Count
     completion_tokens: Count
     prompt_tokens_details: _PromptDetails | None = None
@@ -38,7 +38,7 @@ class _Choice(msgspec.Struct):
 
 class _Completion(msgspec.Struct):
     choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-    usage: _Usage | None = None
+    usage: _OpenAIUsage | None = None
 
 
 class OpenAIBackend:
@@ -77,7 +77,7 @@ class OpenAIBackend:
         await self._client.aclose()
 
 
-def _usage(used: _Usage | None) -> TokenCounts | None:
+def _usage(used: _OpenAIUsage | None) -> TokenCounts | None:
     if used is None:
         return None
     details = used.prompt_tokens_details or _PromptDetails()
