@@ -24,10 +24,10 @@ def command(
 
     about_service, status = service.examine(endpoint, api_token)
     _print("Service", about_service)
-    usage = code.Usage(path)
-    about_code = list(code.examine(usage, runs_arrive=bool(status and status.runs)))
+    imported = code.ImportedNames(path)
+    about_code = list(code.examine(imported, runs_arrive=bool(status and status.runs)))
     _print("Code", about_code or [Check("note", f"No use of mastwatch or of a known framework under {path}.")])
-    about_variables = list(environment.examine(usage))
+    about_variables = list(environment.examine(imported))
     _print("Variables", about_variables or [Check("ok", "None is known to hide runs or their content.")])
     if any(check.level == "problem" for check in about_service + about_code + about_variables):
         raise typer.Exit(1)

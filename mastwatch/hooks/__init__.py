@@ -1,6 +1,6 @@
-"""Code that runs inside the user's process: one public module a framework, on a private core.
+"""Code that runs inside the user's application: one public module for each framework, on a private core.
 
-The contract with the host: a hook never blocks it, raises nothing but an opted-in stop, changes nothing that a model
-reads but for opted-in advice, and leaves its arguments, exceptions, random state and OpenTelemetry providers as they
-were.
+A hook never blocks the application. It raises nothing except a stop, and adds nothing to a model's input except advice,
+and the user must opt in to both. It leaves the application's arguments, exceptions, random state and OpenTelemetry
+providers as they were.
 """

@@ -1,4 +1,4 @@
-"""The words that are put before a model: the guard's nudge, and an operator's note."""
+"""The text of advice. Advice is what is added to a model's input: a nudge from the guard, or an operator's note."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ def from_operator(note: str) -> str:
 
 
 class NudgeText:
+    """Writes nudges from the default template, or from the user's template or function."""
+
     def __init__(self, custom: str | Callable[[Finding], str] | None) -> None:
         self._function = custom if callable(custom) else None
         self._template = DEFAULT_NUDGE if custom is None or callable(custom) else custom
@@ -43,7 +45,7 @@ class NudgeText:
             raise ValueError(f"nudge must be a function, or text whose only fields are {fields}") from None
 
     def write(self, loop: Finding, step: Event, *, last: bool) -> str:
-        """`step` is the loop's latest."""
+        """Return the nudge for a loop whose latest step is `step`. `last` says that no further nudge will follow."""
         if self._function:
             try:
                 return str(self._function(loop) or "")
@@ -53,11 +55,11 @@ class NudgeText:
         if loop.detector == SECOND_OPINION:
             what, outcome = "the same kind of step", f'A reviewer of your steps says: "{loop.reasoning}"'
         else:
-            what, outcome = _what(loop, step), _outcome(step)
+            what, outcome = _describe_repeat(loop, step), _describe_outcome(step)
         return self._template.format(what=what, count=loop.count, outcome=outcome, warning=warning).strip()
 
 
-def _what(loop: Finding, step: Event) -> str:
+def _describe_repeat(loop: Finding, step: Event) -> str:
     if len(loop.cycle) > 1:
         return f"the steps ({'; '.join(loop.cycle[:_STEPS_NAMED])})"
     if step.kind == "tool":
@@ -68,7 +70,7 @@ def _what(loop: Finding, step: Event) -> str:
     return "this handoff" if step.kind == "handoff" else "the same message"
 
 
-def _outcome(step: Event) -> str:
+def _describe_outcome(step: Event) -> str:
     if step.kind == "tool" and step.result is not None:
         return f'{step.tool} keeps {"failing with" if step.error else "returning"}: "{_cut(step.result)}".'
     return f'The latest was: "{_cut(step.text)}".' if step.text else "The task has not moved."

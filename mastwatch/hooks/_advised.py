@@ -1,8 +1,8 @@
-"""Put a run's advice into a model's input, and keep it there in later calls.
+"""Add a run's advice to a model's input, and keep it there in later calls.
 
-Advice goes at the end of the last message, since providers refuse a message between a tool call and its result.
-The history belongs to the application, so only a request's copy is changed, and the same way each time: a
-history that changes between calls loses the provider's prompt cache.
+Advice is appended to the last message, because providers refuse a new message between a tool call and its result. The
+history belongs to the application, so only the request's copy is changed. It is changed in the same way on every call,
+because a history that differs between calls misses the provider's prompt cache.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ M = TypeVar("M")
 
 _MAX_KEPT = 32
 _given: WeakKeyDictionary[Recorder, dict[tuple[str, int, int], str]] = WeakKeyDictionary()
-"""By the agent, and the position and size of the message that carries it. Trimming a history thus drops it."""
+"""For each run, the advice given so far, by agent and by the position and size of the message that carries it.
+
+If the application trims its history, the position or size no longer matches, and the advice is left out.
+"""
 
 
 def advised(

@@ -1,4 +1,4 @@
-"""Put advice into the text of an exception, which is what an agent's loop hands to its model."""
+"""Add advice to the message of an exception, because an agent's loop passes that message to its model."""
 
 from __future__ import annotations
 

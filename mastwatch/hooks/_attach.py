@@ -1,6 +1,6 @@
-"""Attach to the frameworks that allow a global hook: now if they are loaded, else when the host imports them.
+"""Attach to each framework that allows a global hook, now if it is loaded, or else when the application imports it.
 
-Importing every installed framework would cost a host seconds for ones that it never uses.
+Importing every installed framework would add seconds to start-up, for frameworks that the application never uses.
 """
 
 from __future__ import annotations
@@ -8,14 +8,12 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 
 import wrapt
 
-from mastwatch.compatibility import is_older
 from mastwatch.hooks import _adopt
 from mastwatch.hooks._frameworks import FRAMEWORKS, Framework
-from mastwatch.hooks._shield import log_once, shielded
+from mastwatch.hooks._shield import catches_faults, log_once
 
 _OTHER_INSTRUMENTORS = "opentelemetry"
 
@@ -25,6 +23,9 @@ _attach_on_import = False
 
 
 def installed_version(framework: Framework) -> str | None:
+    # Imported here because it is slow to load, and a process with no framework never needs it.
+    from importlib.metadata import PackageNotFoundError, version
+
     try:
         return version(framework.distribution)
     except PackageNotFoundError:
@@ -33,6 +34,8 @@ def installed_version(framework: Framework) -> str | None:
 
 def problem(framework: Framework) -> str | None:
     """Say why the framework cannot be hooked, if it cannot."""
+    from mastwatch.compatibility import is_older
+
     found = installed_version(framework)
     if found and not is_older(found, framework.minimum):
         return None
@@ -41,12 +44,13 @@ def problem(framework: Framework) -> str | None:
 
 
 def attach(names: Sequence[str] | None) -> None:
-    """Attach to the frameworks named, or raise. Given `None`, attach quietly to whichever the host uses."""
+    """Attach to the frameworks named, or raise. Given `None`, attach quietly to whichever the application uses."""
     global _attach_on_import
     _attach_on_import = names is None
     automatic = {framework.name: framework for framework in FRAMEWORKS if not framework.manual}
     for framework in automatic.values() if names is None else ():
-        # If our own module is what imports the framework, it has no `attach` until its own import ends.
+        # If the application imports our hook module first, the framework loads before that module has defined `attach`.
+        # So try again once the hook module has loaded.
         for module in (framework.package, f"{__package__}.{framework.name}"):
             wrapt.register_post_import_hook(partial(_on_import, framework), module)
     _adopt.enable(names is None or _OTHER_INSTRUMENTORS in names)
@@ -67,9 +71,10 @@ def _attach(framework: Framework) -> None:
         module.attach()
 
 
-@shielded
+@catches_faults
 def _on_import(framework: Framework, _module: object) -> None:
-    # With no such distribution, the import was a package of the host's own with the same name, such as `agents`.
+    # If the framework is not installed, the import was of the application's own package with the same name, such as
+    # `agents`.
     if not _attach_on_import or installed_version(framework) is None:
         return
     if why := problem(framework):

@@ -15,12 +15,15 @@ from mastwatch.hooks._recorder import MAX_ANCESTORS, Recorder
 
 _NAME = "mastwatch.run"
 _ANCESTORS = "mastwatch.within"
-# An execution is a trace id whose first half is the root span's id. OTLP allows neither to be zero.
+# An execution id is used as a trace id, and its first half as the root span's id. OTLP allows neither to be zero.
 _EXECUTION = re.compile("(?!0{16})[0-9a-f]{32}")
 
 
 def inject(run: Recorder, headers: MutableMapping[str, str]) -> None:
-    """Add the run to `baggage`. A `traceparent` that the host has set is kept, so it cannot identify the run."""
+    """Write the run to the `baggage` header.
+
+    `traceparent` cannot identify the run, because one that the application has already set is left as it is.
+    """
     present = {key.lower(): key for key in headers}
     entries = {_NAME: run.name, conventions.SERVICE: run.service, conventions.EXECUTION: run.execution}
     if ancestors := run.ids[1:]:
@@ -40,6 +43,7 @@ def inject(run: Recorder, headers: MutableMapping[str, str]) -> None:
 
 
 def extract(headers: Mapping[str, str]) -> Recorder | None:
+    """Return a recorder that continues the run in the headers, or `None` if they name no run."""
     header = next((value for key, value in headers.items() if str(key).lower() == "baggage"), "")
     ours = ",".join(filter(_is_ours, str(header).split(",")))
     entries = baggage.get_all(W3CBaggagePropagator().extract({"baggage": ours}, Context()))

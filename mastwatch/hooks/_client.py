@@ -1,4 +1,4 @@
-"""What `watch()` set up in this process."""
+"""The state that `watch()` sets up for the whole process, and what happens to it at a fork and at exit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""HTTP to the service, for spans and stop requests, with none of the host's `OTEL_*` settings unless asked."""
+"""The HTTP connection to the service. It ignores the application's `OTEL_*` settings unless told to use them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TIMEOUTS = httpx.Timeout(10, connect=2).as_dict()
 
 
 class Connection:
-    """Each setting is the argument, else its `MASTWATCH_*` variable. A bad one raises `ValueError`."""
+    """A setting that is not given comes from its `MASTWATCH_*` variable. An invalid setting raises `ValueError`."""
 
     def __init__(
         self,
@@ -47,15 +47,15 @@ class Connection:
         if url.scheme not in ("http", "https") or not url.host:
             raise ValueError("the endpoint must be an http:// or https:// URL")
         self.address = f"{url.scheme}://{url.netloc.decode()}"
-        """For messages: the rest of a URL may hold a credential."""
+        """The scheme and host alone, for log messages. The rest of the URL may hold a credential."""
         self.proxy = http_proxy_for(url.scheme, url.host)
-        # The system's authorities take tens of milliseconds to load, and plain HTTP has no use for them.
+        # The system's certificate authorities take tens of milliseconds to load, so plain HTTP skips them.
         self._tls = tls or _tls_from_environment() or (url.scheme == "https" and ssl.create_default_context())
         self.reopen()
 
     def reopen(self) -> None:
         """Start with no sockets. A forked child must not share its parent's."""
-        # Not an `httpx.Client`, which would write every request to the host's log.
+        # A bare transport is used because `httpx.Client` would write every request to the application's log.
         try:
             self._transport = httpx.HTTPTransport(verify=self._tls, proxy=self.proxy)
         except (ValueError, ImportError, httpx.InvalidURL):
@@ -69,13 +69,13 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         read_seconds: float | None = None,
     ) -> httpx.Response:
-        """Try once. Raises `httpx.RequestError` if no answer comes."""
+        """Send one request, with no retries. Raise `httpx.RequestError` if no response comes."""
         headers = {**self._headers, **(headers or {})}
         timeouts = _TIMEOUTS | {"read": read_seconds} if read_seconds else _TIMEOUTS
         request = httpx.Request(
             method, self._base + path, content=body, headers=headers, extensions={"timeout": timeouts}
         )
-        # Otherwise the host's HTTP instrumentation would trace our requests.
+        # Otherwise the application's HTTP instrumentation would trace our requests.
         restore = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         try:
             with closing(self._transport.handle_request(request)) as reply:

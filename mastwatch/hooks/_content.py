@@ -1,4 +1,4 @@
-"""Read messages in any framework's types. They all nest the same few field names."""
+"""Read the text and size of messages from any framework. Their types differ, but they use the same few field names."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def text_of(content: object) -> str:
 
 
 def result_of(content: object) -> object:
-    """Return a tool's result as plain text if it is all text. Images stay, or two screenshots would look alike."""
+    """Return a tool's result as plain text if it holds only text.
+
+    Images are kept, because two different screenshots would otherwise look like the same result.
+    """
     if isinstance(content, list) and all(isinstance(field(block, "text"), str) for block in content):
         return text_of(content)
     return "" if content is None else content

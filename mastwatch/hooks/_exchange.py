@@ -15,16 +15,17 @@ from typing import NamedTuple
 from mastwatch.bounded import keep_latest
 from mastwatch.events import Event
 from mastwatch.hooks._content import size
-from mastwatch.hooks._invocation import delegate, instruct
+from mastwatch.hooks._invocation import report_delegation, report_instructions
 from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._scope import Scope, begin, current
+from mastwatch.hooks._scope import RunScope, begin, current
 from mastwatch.hooks._shield import RunStopped
-from mastwatch.hooks._table import Table, note_eviction
+from mastwatch.hooks._table import CappedTable, note_eviction
 from mastwatch.hooks._values import shorten
 from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import Conversations, Position, hash_of, locate
 
-# An application need never answer a reply, so the table of conversations may fill up. Each entry may hold a run.
+# An application may never send the results that a reply asked for, so waiting conversations can pile up. Each one may
+# keep a run open.
 MAX_CONVERSATIONS = 5_000
 _MAX_BACKGROUND_REPLIES = 1_000
 _MAX_CALLS = 256
@@ -34,13 +35,14 @@ _sending: ContextVar[bool] = ContextVar("mastwatch_sending", default=False)
 
 
 def is_reported() -> bool:
-    """Whether a second hook on this client, or the hook of a framework above it, reports the call being made."""
+    """Whether another hook already reports the current call: a second hook on this client, or a framework's hook."""
     run = current()
     return _sending.get() or bool(run and run.is_calling(None))
 
 
 @contextmanager
 def sending() -> Iterator[None]:
+    """Mark the calls made inside the block as already reported."""
     token = _sending.set(True)
     try:
         yield
@@ -55,7 +57,7 @@ def _calling_context() -> Hashable:
         return threading.get_ident()
 
 
-class Asked(NamedTuple):
+class PendingToolCall(NamedTuple):
     """A tool call that a model asked for, and that has no result yet."""
 
     event: Event
@@ -64,39 +66,40 @@ class Asked(NamedTuple):
 
 
 class Conversation:
-    """One agent's line of requests. It can outlast a run, as a chat outlasts each of its turns."""
+    """The sequence of requests from one agent. It can span several runs, as a chat spans several turns."""
 
     def __init__(self, agent: str) -> None:
         self.agent = agent
-        self.scope: Scope | None = None
-        self.asked: list[Asked] = []
+        self.scope: RunScope | None = None
+        self.pending_calls: list[PendingToolCall] = []
         self.served: dict[str, Event] = {}
         """By id, the calls that the provider is running itself."""
         self.advice: dict[int, tuple[str, str]] = {}
         """By position in the history: the digest of the message that carries a nudge or note, and its text."""
         self.length = 0
-        """Of the history in the latest request."""
+        """The number of messages in the latest request."""
         self.instructions = ""
         """A digest of the system prompt and the tools that were last reported."""
         self.sender: Hashable = None
-        """Where the latest request came from."""
+        """The thread, task or connection that sent the latest request."""
         self.run_serial = -1
-        """Of the run that the latest request was reported in."""
+        """The `serial` of the run in which the latest request was reported."""
 
     @property
     def run(self) -> Recorder | None:
         return self.scope.run if self.scope and not self.scope.run.ended else None
 
     def abandon_calls(self) -> None:
-        """Close the calls that will get no result. A run that goes on would take them for hung."""
-        for each in self.asked:
+        """End the tool calls that will get no result, so that they are not reported as hung while the run goes on."""
+        for each in self.pending_calls:
             if each.call:
                 each.call.abandon()
-        # If a result does come, and the provider stores the history, nothing else says what call it answers.
-        self.asked = [Asked(each.event) for each in self.asked]
+        # Remember the calls all the same. If a result comes after all, and the provider stores the history, this is the
+        # only record of which call the result belongs to.
+        self.pending_calls = [PendingToolCall(each.event) for each in self.pending_calls]
 
     def leave_run(self, error: BaseException | str | None = None) -> None:
-        """End the run, unless the conversation only joined it."""
+        """End the conversation's run, unless the conversation only joined a run that was already open."""
         self.abandon_calls()
         scope, self.scope, self.instructions = self.scope, None, ""
         if scope:
@@ -104,14 +107,14 @@ class Conversation:
 
 
 class Exchange:
-    """One request and its reply.
+    """One request to a model, and its reply.
 
-    This class is for a hook: a reply that awaits nothing ends its run, and inside `mastwatch.run()` every request is
-    part of that run. The proxy has no such block to go by, and overrides the methods that decide this.
+    This class decides where runs begin and end for a hook: a reply with no tool calls ends its run, and inside
+    `mastwatch.run()` every request is part of that run. The proxy has no such block, and overrides those methods.
     """
 
     conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
-    in_background: Table[tuple[str, str], Exchange] = Table(_MAX_BACKGROUND_REPLIES)
+    in_background: CappedTable[tuple[str, str], Exchange] = CappedTable(_MAX_BACKGROUND_REPLIES)
     """By owner and response id, the exchanges whose reply the client will fetch later."""
 
     conversation: Conversation
@@ -140,14 +143,17 @@ class Exchange:
         self.conversation = conversation = self.find(request)
         new = [request.history.message(at) for at in range(position.new_at, position.length)]
         results = [result for message in new for result in message.results]
-        said = "" if results else "\n".join(message.text for message in new if message.role == "user" and message.text)
-        self.run = self.enter_run(request, said)
+        user_text = (
+            "" if results else "\n".join(message.text for message in new if message.role == "user" and message.text)
+        )
+        self.run = self.enter_run(request, user_text)
         if results and not (self.is_resent and conversation.run_serial == self.run.serial):
             self._report_results(request, results)
         conversation.abandon_calls()
-        conversation.asked, conversation.sender = [], self._sender
+        conversation.pending_calls, conversation.sender = [], self._sender
         conversation.length, conversation.run_serial = position.length, self.run.serial
-        # A forced call is structured output, which nobody will answer, unless this client has just answered one.
+        # A request that forces a tool call usually wants structured output, and no result will follow. If the client
+        # has just sent a tool result, it is running real tools.
         self.is_extraction = self._is_forced and not results
         try:
             self.run.check()
@@ -156,7 +162,8 @@ class Exchange:
             raise
         advice = self.advice(request)
         self.report_instructions(request)
-        # A reply in the background may take an hour or never be fetched, and an open call would be taken for hung.
+        # A background reply may take an hour or never be fetched, so its start is not reported. It would look like a
+        # hung call.
         if not request.in_background:
             input_size = None if request.is_partial else self.input_size(request)
             self._call = self.run.start_model(conversation.agent, self.model, input_size=input_size, inner=True)
@@ -171,24 +178,25 @@ class Exchange:
         return conversation
 
     def take(self, accepts: Callable[[Conversation], bool] = lambda _: True) -> Conversation | None:
+        """Remove and return the waiting conversation that this request continues, if `accepts` allows it."""
         found = self.conversations.take(self.owner, self.position, accepts, lambda each: each.sender == self._sender)
         if found is None:
             return None
         conversation, self.is_resent = found
         return conversation
 
-    def enter_run(self, request: Request, said: str) -> Recorder:
-        """Return the conversation's run, which is begun if there is none. `said` is the user's new text."""
+    def enter_run(self, request: Request, user_text: str) -> Recorder:
+        """Return the conversation's run, which is begun if there is none. `user_text` is the user's new text."""
         if run := self.conversation.run:
             return run
         self.conversation.leave_run()
-        scope = self.conversation.scope = begin(self.agent, said or None)
+        scope = self.conversation.scope = begin(self.agent, user_text or None)
         scope.run.identify(conversation=request.conversation, user=request.user)
-        delegate(self.agent, said or None)
+        report_delegation(self.agent, user_text or None)
         return scope.run
 
     def finish(self, error: BaseException | str | None) -> None:
-        """The conversation awaits nothing: the model has answered, or the request has failed for good."""
+        """Handle the end of a turn: the model has given its answer, or the request has failed for good."""
         self.conversation.leave_run(error)
 
     def input_size(self, request: Request) -> int | None:
@@ -213,7 +221,9 @@ class Exchange:
         is_whole = not (reply.is_cut or reply.is_pending or reply.error)
         for call in calls:
             shorten(call)
-        conversation.asked = [Asked(call, self.start_tool(call) if is_whole else None) for call in calls]
+        conversation.pending_calls = [
+            PendingToolCall(call, self.start_tool(call) if is_whole else None) for call in calls
+        ]
         if reply.awaits_approval and not self.run.open_calls:
             self.run.pause(conversation.agent)
         if not (is_whole and ((calls and not self.is_extraction) or reply.is_unfinished or reply.awaits_approval)):
@@ -235,11 +245,12 @@ class Exchange:
 
     @classmethod
     def fetched(cls, key: str, reply: Reply) -> None:
-        """Take a reply that was fetched by its id, in case it is the end of one that was made in the background."""
+        """Report a reply that was fetched by its id, if it completes a request that was made in the background."""
         if not reply.is_pending and (exchange := cls.in_background.pop((key, reply.id))):
             exchange.reply(reply)
 
     def expect(self, reply: Reply | None, *, failed: bool) -> None:
+        """Store the conversation, so that the request which follows this reply can be joined to it."""
         forgotten = self.conversations.expect(
             self.owner, self.position, reply, self.conversation, names=[self._stored_as], failed=failed
         )
@@ -263,7 +274,7 @@ class Exchange:
         self.run.message(self.conversation.agent, text)
 
     def start_tool(self, call: Event) -> Call | None:
-        # A forced call may never be answered, so it is not announced: it would be taken for hung.
+        # A forced call may never get a result, so its start is not reported. It would look like a hung call.
         if self._is_forced:
             return None
         return self.run.start_tool(self.conversation.agent, call.tool, call.args, call_id=call.call_id)
@@ -274,26 +285,26 @@ class Exchange:
             if event.kind == "call_start":
                 keep_latest(served, event.call_id or "", event, _MAX_CALLS)
             elif call := served.pop(event.call_id or "", None):
-                self.report_tool(Asked(call), event)
+                self.report_tool(PendingToolCall(call), event)
 
     def _report_results(self, request: Request, results: list[Event]) -> None:
         position, history = self.position, request.history
-        asked = self.conversation.asked
-        if len(asked) > len(results) and not request.is_partial:
+        pending = self.conversation.pending_calls
+        if len(pending) > len(results) and not request.is_partial:
             # Some clients put each result straight after its call, so the earlier ones come before the latest reply.
             earlier = range(self.conversation.length, position.reply_at)[-2 * _MAX_CALLS :]
             results = [*(result for at in earlier for result in history.message(at).results), *results]
-        # The history also has the calls, for a reply that this process did not see.
+        # If this process did not see the reply, its calls can still be read from the request's history.
         replied = map(history.message, range(position.reply_at, position.new_at))
-        in_history = [Asked(call) for message in replied for call in message.calls]
+        in_history = [PendingToolCall(call) for message in replied for call in message.calls]
         for result in results[:_MAX_CALLS]:
-            if answered := _take_answered(asked, result) or _take_answered(in_history, result):
-                self.report_tool(answered, result)
+            if matched := _take_call_for(pending, result) or _take_call_for(in_history, result):
+                self.report_tool(matched, result)
 
-    def report_tool(self, asked: Asked, result: Event) -> None:
-        call, text = asked.event, result.result or ""
-        if asked.call and asked.call.run is self.run:
-            asked.call.end_tool(text, error=result.error)
+    def report_tool(self, pending: PendingToolCall, result: Event) -> None:
+        call, text = pending.event, result.result or ""
+        if pending.call and pending.call.run is self.run:
+            pending.call.end_tool(text, error=result.error)
         else:
             agent = self.conversation.agent
             self.run.tool(agent, call.tool, args=call.args, result=text, error=result.error, call_id=call.call_id)
@@ -302,10 +313,10 @@ class Exchange:
         digest = f"{self.position.prompt} {hash_of(request.tools)} {self.conversation.agent}"
         if digest != self.conversation.instructions:
             self.conversation.instructions = digest
-            instruct(self.run, self.conversation.agent, request.prompt(), request.tool_definitions())
+            report_instructions(self.run, self.conversation.agent, request.prompt(), request.tool_definitions())
 
     def advice(self, request: Request) -> dict[int, str]:
-        """Put new advice into the latest result, and earlier advice where it was, so that the prompt cache holds."""
+        """Return the advice to add, by position. Earlier advice stays in place, so that the prompt cache still hits."""
         history, position, given = request.history, self.position, self.conversation.advice
         sent_before = position.length if self.is_resent else 0 if request.is_partial else position.new_at
         for at, (digest, _) in list(given.items()):
@@ -325,9 +336,9 @@ class Exchange:
         return max(with_results or [at for at, message in new.items() if message.role == "user"], default=None)
 
 
-def _take_answered(asked: list[Asked], result: Event) -> Asked | None:
-    """Remove the call that a result answers. Calls with no ids, as Gemini's may be, are answered in their order."""
-    calls = [each.event for each in asked]
+def _take_call_for(pending: list[PendingToolCall], result: Event) -> PendingToolCall | None:
+    """Remove and return the call that a result belongs to. Calls with no id, as from Gemini, are matched in order."""
+    calls = [each.event for each in pending]
     by_id = [at for at, call in enumerate(calls) if call.call_id and call.call_id == result.call_id]
     found = by_id or [at for at, call in enumerate(calls) if not call.call_id and result.tool in (None, call.tool)]
-    return asked.pop(found[0]) if found else None
+    return pending.pop(found[0]) if found else None

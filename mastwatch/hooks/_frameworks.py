@@ -13,7 +13,8 @@ class Framework(NamedTuple):
     distribution: str
     minimum: str
     manual: str = ""
-    """What the user must add. Empty if the module has an `attach()` for `watch()` to call."""
+    """The code that the user must add. It is empty if `watch()` attaches the hook, by calling the module's `attach()`.
+    """
 
 
 FRAMEWORKS = (

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from mastwatch.bounded import keep_latest
 from mastwatch.hooks._recorder import MAX_OPEN_CALLS, Call, Recorder
-from mastwatch.hooks._scope import Scope, begin, current, finders
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._scope import RunScope, begin, current, finders
+from mastwatch.hooks._table import CappedTable
 from mastwatch.hooks._values import snapshot
 from mastwatch.values import field
 
@@ -18,39 +18,40 @@ _MAX_REQUESTED = 256
 _entered: ContextVar[tuple[Call, ...]] = ContextVar("mastwatch_calls", default=())
 
 
-def _open_around() -> list[Call]:
+def _enclosing_calls() -> list[Call]:
     return [call for call in _entered.get() if call in call.run.open_calls]
 
 
 def enter(call: Call) -> Call:
-    """Put the calling code inside `call` until that ends, so that an agent started there joins its run.
+    """Mark the calling code as inside `call` until that call ends, so that an agent started there joins the same run.
 
-    Nothing has to be undone, which suits frameworks that announce a start and an end in different contexts.
+    There is no matching exit, because some frameworks report a call's start and end in different contexts.
     """
-    _entered.set((*_open_around(), call))
+    _entered.set((*_enclosing_calls(), call))
     return call
 
 
 def running_tool() -> Call | None:
-    return next((call for call in reversed(_open_around()) if call.tool is not None), None)
+    """Return the innermost tool call that the calling code is inside, if any."""
+    return next((call for call in reversed(_enclosing_calls()) if call.tool is not None), None)
 
 
 def _find_run() -> Recorder | None:
-    calls = _open_around()
+    calls = _enclosing_calls()
     return calls[-1].run if calls else None
 
 
 finders.append(_find_run)
 
 
-def delegate(agent: object, task: object) -> None:
+def report_delegation(agent: object, task: object) -> None:
     """Report a handoff, if `agent` is starting inside another agent's tool."""
     caller = running_tool()
     if caller and agent and agent != caller.agent:
         caller.run.handoff(caller.agent, agent, reason=task)
 
 
-class Request(NamedTuple):
+class ToolRequest(NamedTuple):
     """A tool call that a model has asked for."""
 
     agent: str
@@ -59,7 +60,7 @@ class Request(NamedTuple):
 
 
 class Invocation:
-    """A run of its own, or a part of the run around it."""
+    """One call into a framework, such as `agent.run()`. It starts a run, or joins the run that is around it."""
 
     def __init__(
         self,
@@ -74,34 +75,38 @@ class Invocation:
         user: object = None,
         resumes: Hashable = None,
     ) -> None:
-        """If an invocation was set aside under the key `resumes`, this one carries on its run."""
+        """Start or join a run. If an invocation was suspended under the key `resumes`, continue its run.
+
+        `within` is a run to join in place of the current one. With `lazy`, a run in which nothing happens is not
+        reported. `can_stop` is false if the hook has no way to stop the run.
+        """
         paused = _paused.pop(resumes)
         self.is_resumed = paused is not None
         if paused:
             paused.run.resume()
         if paused and not (paused.scope.joined or within or current()):
             begin(name, task, within=paused.run)
-            self.scope: Scope = paused.scope
+            self.scope: RunScope = paused.scope
         else:
             if paused:
                 paused.scope.end()
             self.scope = begin(name, task, within=within, lazy=lazy, can_stop=can_stop)
         self.run: Recorder = self.scope.run
         self.run.identify(conversation=conversation, user=user)
-        self.calls: Table[object, Call] = Table(MAX_OPEN_CALLS)
-        """Under whatever key the framework repeats when a call ends."""
-        self.requested: dict[str, Request] = paused.requested if paused else {}
-        """By call id, until the tool starts."""
-        delegate(agent, task)
+        self.calls: CappedTable[object, Call] = CappedTable(MAX_OPEN_CALLS)
+        """The open calls, each under a key that the framework gives again when the call ends."""
+        self.requested: dict[str, ToolRequest] = paused.requested if paused else {}
+        """By call id, the tool calls that a model has requested and that have not started."""
+        report_delegation(agent, task)
 
-    def ask(self, agent: str, tool: object, args: object, call_id: str) -> None:
-        # A request for structured output is never answered, so these would pile up.
-        keep_latest(self.requested, call_id, Request(agent, tool, snapshot(args, as_args=True)), _MAX_REQUESTED)
+    def note_request(self, agent: str, tool: object, args: object, call_id: str) -> None:
+        # A request for structured output never gets a result, so without a limit these would pile up.
+        keep_latest(self.requested, call_id, ToolRequest(agent, tool, snapshot(args, as_args=True)), _MAX_REQUESTED)
 
-    def answer(self, call_id: str, result: object, *, error: object = False) -> None:
-        """Report a call that was answered without its tool starting, as one to an unknown tool is."""
-        if asked := self.requested.pop(call_id, None):
-            self.run.tool(asked.agent, asked.tool, args=asked.args, result=result, error=error, call_id=call_id)
+    def report_unexecuted(self, call_id: str, result: object, *, error: object = False) -> None:
+        """Report a requested call that got a result although no tool ran, such as a call to an unknown tool."""
+        if request := self.requested.pop(call_id, None):
+            self.run.tool(request.agent, request.tool, args=request.args, result=result, error=error, call_id=call_id)
 
     def start_tool(self, agent: object, tool: object, args: object, call_id: str) -> Call:
         self.requested.pop(call_id, None)
@@ -113,19 +118,20 @@ class Invocation:
             end_tool(call, result, error=error)
 
     def defer(self, call: Call) -> None:
-        """Put a tool call off, and expect it to be made again or answered after the pause."""
-        self.ask(call.agent, call.tool, call.args, call.call_id)
-        put_off(call)
+        """End a tool call that must wait for a person. After the pause it will be made again, or be given a result."""
+        self.note_request(call.agent, call.tool, call.args, call.call_id)
+        end_for_pause(call)
 
     def pause(self, key: Hashable, agent: object = "", reason: object = None) -> None:
-        """The framework has returned to wait for a person. The run goes on in the invocation that `resumes` `key`."""
-        self.set_aside(key)
-        # A sub-agent's pause is not the run's, unless its caller pauses too.
+        """Report that the framework waits for a person. A later invocation with `resumes=key` continues the run."""
+        self.suspend(key)
+        # While its caller's tool call is still open, a sub-agent's pause does not pause the whole run.
         if not self.run.open_calls:
             self.run.pause(agent or self.run.last_agent, reason)
 
-    def set_aside(self, key: Hashable) -> None:
-        self._close_calls(put_off)
+    def suspend(self, key: Hashable) -> None:
+        """Keep the invocation under `key` so that it can be resumed, without reporting a pause."""
+        self._close_calls(end_for_pause)
         if key is not None:
             _paused[key] = self
 
@@ -134,21 +140,22 @@ class Invocation:
         self.scope.end(error)
 
     def _close_calls(self, close: Callable[[Call], None]) -> None:
-        # A run that was only joined goes on, and would take these calls for hung.
+        # If this invocation only joined the run, the run goes on, and calls left open would be reported as hung.
         for key, call in self.calls.items():
             self.calls.pop(key)
             close(call)
 
 
-# Nobody need ever answer, or the answer may reach another process. The service forgets such a run in time.
-_paused: Table[Hashable, Invocation] = Table(1_000)
+# The person may never answer, or the answer may reach another process, so this table has a limit. The service expires a
+# run that is never resumed.
+_paused: CappedTable[Hashable, Invocation] = CappedTable(1_000)
 
 
 def is_paused(key: Hashable) -> bool:
     return key in _paused
 
 
-def instruct(run: Recorder, agent: object, prompt: object, tools: Iterable[object]) -> None:
+def report_instructions(run: Recorder, agent: object, prompt: object, tools: Iterable[object]) -> None:
     """Report an agent's system prompt and its tools, which may be a framework's objects or an API's definitions."""
     described = [
         {"name": field(spec, "name") or field(spec, "type"), "description": field(spec, "description") or ""}
@@ -159,17 +166,18 @@ def instruct(run: Recorder, agent: object, prompt: object, tools: Iterable[objec
 
 
 def end_tool(call: Call, result: object, *, error: object = False) -> None:
-    """A tool that returned `None` did return something, whereas in an event `None` means "not captured"."""
+    """End a tool call. A result of `None` is written as "null", because in an event `None` means "not captured"."""
     call.end_tool("null" if result is None and not error else result, error=error)
 
 
-def put_off(call: Call) -> None:
-    """End a call that must wait for a person. Without its arguments, the call that replaces it is no repeat."""
+def end_for_pause(call: Call) -> None:
+    """End a call that must wait for a person. Its arguments are dropped, so that making it again is not a repeat."""
     call.args = None
     call.abandon()
 
 
 def end_model(call: Call, text: str | None, **outcome: Any) -> None:
+    """End a model call, and report the text of its reply as a message."""
     call.end_model(**outcome)
     if text and not text.isspace():
         call.run.message(call.agent, text)

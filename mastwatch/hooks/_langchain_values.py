@@ -61,7 +61,7 @@ def message_size(message: BaseMessage) -> int:
 
 
 def append_text(message: BaseMessage, text: str) -> BaseMessage | None:
-    # Of a message with an image or a file in it, a callback gets only a copy.
+    # For a message that holds an image or a file, a callback gets only a copy, so changing it would have no effect.
     if isinstance(message, ToolMessage | HumanMessage) and isinstance(result_of(message.content), str):
         return message.model_copy(update={"content": with_text(message.content, text)})
     return None

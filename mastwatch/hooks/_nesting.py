@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mastwatch.findings import Finding
 
 _MAX_CALLS = 4_096
-# A request takes less than this to go round. Identical calls that are further apart have separate causes.
+# One round of such a loop takes less than this. Identical calls that are further apart are treated as unrelated.
 _LONGEST_ROUND_SECONDS = 180
 
 
@@ -43,10 +43,11 @@ def end_call(request: Hashable, call: int) -> None:
 
 
 def stop_next_level(request: Hashable, finding: Finding, now: float) -> None:
-    """Most frameworks cannot be kept from making a call, so stop the run that the call is about to lead to."""
+    """Arrange to stop the run that the current call will start, since most frameworks cannot cancel the call itself."""
     _stops.put(request, (now, finding))
 
 
 def stop_for(request: Hashable, now: float) -> Finding | None:
+    """Return the finding for which a new run with this request must stop, if there is one."""
     stop = _stops.get(request)
     return stop[1] if stop and now - stop[0] < _LONGEST_ROUND_SECONDS else None

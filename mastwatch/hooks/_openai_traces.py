@@ -18,27 +18,30 @@ from agents.tracing import (
 
 from mastwatch.events import canonical_args
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, delegate, end_model, enter, put_off, running_tool
+from mastwatch.hooks._invocation import Invocation, end_for_pause, end_model, enter, report_delegation, running_tool
 from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import shielded
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._shield import catches_faults
+from mastwatch.hooks._table import CappedTable
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 
 
 class Workflow(Invocation):
+    """One trace of the SDK, or one `Runner.run` if tracing is disabled."""
+
     def __init__(self, name: str, trace: Trace | None) -> None:
         group = getattr(trace, "group_id", None)
         self.trace_id = trace.trace_id if trace else None
         super().__init__(group or name, lazy=True, can_stop=not trace, conversation=group, resumes=self.trace_id)
         self.is_steered = self.is_resumed
-        """Whether our run hooks are called in it."""
+        """Whether the SDK calls our run hooks in this workflow. Without them it cannot be nudged."""
         self.executing: set[str] = set()
-        """The open function spans whose tool has begun. One that needs an approval ends without that."""
+        """The open function spans whose tool has started. A span whose tool needs approval ends before the tool starts.
+        """
         self.awaits_approval = False
-        self.agents: Table[str | None, str] = Table()
-        """The agent at work in each open span."""
+        self.agents: CappedTable[str | None, str] = CappedTable()
+        """The name of the active agent, by the id of each open span."""
         self.handed_to: str | None = None
         self.resumed_in: str | None = None
         self.awaits_task = not trace
@@ -46,12 +49,12 @@ class Workflow(Invocation):
 
     def finish(self) -> None:
         if self.awaits_approval and not self.error:
-            self.set_aside(self.trace_id)
+            self.suspend(self.trace_id)
         else:
             self.end(self.error)
 
     def report_task(self, items: object) -> None:
-        """The SDK shows the task only as the end of the first model call's input."""
+        """Report the run's task, which the SDK shows only as the last item of the first model call's input."""
         if not self.awaits_task or running_tool():
             return
         self.awaits_task = False
@@ -61,28 +64,28 @@ class Workflow(Invocation):
             self.run.message("user", text, role="user")
 
 
-workflows: Table[str | int, Workflow] = Table()
+workflows: CappedTable[str | int, Workflow] = CappedTable()
 """By trace id. With tracing off, by the `id` of the usage counter, which all the contexts of a run share."""
 
 
 class Processor(TracingProcessor):
-    @shielded
+    @catches_faults
     def on_trace_start(self, trace: Trace) -> None:
         _start_traced(trace)
 
-    @shielded
+    @catches_faults
     def on_trace_end(self, trace: Trace) -> None:
         if workflow := workflows.pop(trace.trace_id):
             workflow.finish()
 
-    @shielded
+    @catches_faults
     def on_span_start(self, span: Span[Any]) -> None:
         workflow, data = workflows.get(span.trace_id), span.span_data
         if workflow is None:
             trace = get_current_trace()
             if trace is None or span.parent_id is not None:
                 return
-            # A run that resumes after an approval takes up its old trace without announcing it.
+            # A run that resumes after an approval reuses its old trace, and `on_trace_start` is not called again.
             workflow = _start_traced(trace)
             workflow.resumed_in = span.span_id
         agent = data.name if isinstance(data, AgentSpanData) else workflow.agents.get(span.parent_id) or ""
@@ -90,17 +93,18 @@ class Processor(TracingProcessor):
         if isinstance(data, AgentSpanData):
             if agent != workflow.handed_to:
                 workflow.awaits_task = workflow.awaits_task or not running_tool()
-                delegate(agent, None)
+                report_delegation(agent, None)
             workflow.handed_to = None
         elif isinstance(data, FunctionSpanData):
             workflow.calls[span.span_id] = enter(workflow.run.start_tool(agent, data.name))
         elif isinstance(data, GenerationSpanData | ResponseSpanData) and span.parent_id not in workflow.calls:
-            # A run that bypassed `Runner` has no hooks, and the SDK swallows what a processor raises.
+            # A run that bypassed `Runner` has no run hooks, so it can be stopped only here. The SDK swallows an
+            # `Exception` from a processor, so the stop is forced at once.
             if not workflow.is_steered and workflow.run.in_block:
                 workflow.run.enforce(0)
             workflow.calls[span.span_id] = workflow.run.start_model(agent, getattr(data, "model", None))
 
-    @shielded
+    @catches_faults
     def on_span_end(self, span: Span[Any]) -> None:
         workflow, data, error = workflows.get(span.trace_id), span.span_data, _error(span)
         if workflow is None:
@@ -157,7 +161,7 @@ def _end_function_span(workflow: Workflow, call: Call, span: Span[FunctionSpanDa
         workflow.awaits_approval = True
     workflow.executing.discard(span.span_id)
     if is_empty and workflow.awaits_approval:
-        put_off(call)
+        end_for_pause(call)
     else:
         # The input is missing only where the trace leaves out all content.
         call.end_tool("null" if is_empty and data.input else data.output, error=error)
@@ -167,7 +171,7 @@ def _end_model_span(
     workflow: Workflow, call: Call, data: GenerationSpanData | ResponseSpanData, error: str | None
 ) -> None:
     response: object = data.response if isinstance(data, ResponseSpanData) else next(iter(data.output or ()), None)
-    # A whole response, or a chat completion's one message.
+    # `response` is either a Responses API object with a list of outputs, or the one message of a chat completion.
     output = field(response, "output") or [response]
     workflow.report_task(data.input)
     if data.input is not None and not field(response, "previous_response_id") and not field(response, "conversation"):

@@ -19,15 +19,15 @@ if TYPE_CHECKING:
     from mastwatch.findings import Finding
 
 _DECLARED_RULES = ("allowed_tools", "required_step", "ceiling", "budget")
-"""The detectors that check what the user asked for. Even their warnings fail a test."""
+"""The detectors for rules that the user has configured. Even their warnings fail a test."""
 
 
 class Monitor:
-    """What the `mastwatch` fixture gives. It hides the module of that name, so it has the module's functions too."""
+    """The value of the `mastwatch` fixture. The fixture shadows the module's name, so this forwards to the module."""
 
     def __init__(self, detection: Mapping[str, Any]) -> None:
         self.findings: list[Finding] = []
-        """Of every run in the test so far, oldest first."""
+        """The findings of every run in the test so far, oldest first."""
         self._detection = detection
         self._allowed: set[str] = set()
 
@@ -35,7 +35,7 @@ class Monitor:
         return getattr(mastwatch, name)
 
     def allow(self, *names: str) -> None:
-        """Let findings of these detectors, patterns or MAST modes pass. The guard still stops a run for a page."""
+        """Do not fail the test for these detectors, patterns or MAST modes. The guard still stops a run that loops."""
         self._allowed.update(names)
 
     def _failures(self) -> list[Finding]:
@@ -132,5 +132,5 @@ def _report(failures: list[Finding]) -> str:
         lines += [f"  event {each.event}  {each.agent}  {each.excerpt}" for each in finding.evidence]
         if finding.fix:
             lines.append(f"  Fix: {finding.fix}")
-    # An agent's text must not drive the terminal.
+    # Control characters in an agent's text must not reach the terminal.
     return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)

@@ -1,4 +1,4 @@
-"""Turn what happens in one run into events. Nothing here raises, but for a stop."""
+"""Turn what happens in one run into events. The only exception that leaves this module is a stop."""
 
 from __future__ import annotations
 
@@ -7,36 +7,36 @@ import os
 import random
 import time
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mastwatch.bounded import keep_latest
 from mastwatch.events import DEFAULT_SERVICE, Event, Role, run_id
 from mastwatch.handoffs import mark_handoff
-from mastwatch.hooks import _client, _nesting
-from mastwatch.hooks._shield import log_once, shield, shielded, stop_in
+from mastwatch.hooks import _client
+from mastwatch.hooks import _nesting as nested_calls
+from mastwatch.hooks._shield import catch_faults, catches_faults, log_once, stop_in
 from mastwatch.hooks._steering import Steering
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._third_party_reader import ThirdPartyReader
 from mastwatch.hooks._values import as_count, as_name, as_tags, failure, is_failure, outcome_of, shorten, snapshot
 from mastwatch.privacy.redact import clean_name
 
-if TYPE_CHECKING:
-    from mastwatch.hooks._adopt import AdoptedSpans
-
 MAX_OPEN_CALLS = 1_000
 MAX_ANCESTORS = 16
-# Of tools, or of agents, that a run keeps something about.
+# The most tool names, and the most agent names, that one run keeps track of.
 _MAX_NAMES = 256
 
 _ROLES = ("assistant", "user", "system")
 _serial = itertools.count()
-# For call ids. `os.urandom` releases the GIL, and the host would wait up to 5 ms to get it back from a busy thread.
+# Call ids come from here because `os.urandom` releases the GIL, and the calling thread could wait up to 5 ms to get it
+# back from a busy thread.
 _random_ids = random.Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random_ids.seed)
 
 
 class Recorder:
-    """One run, in this process. Any thread may use it."""
+    """Records the part of one run that happens in this process. Any thread may use it."""
 
     def __init__(
         self,
@@ -58,15 +58,15 @@ class Recorder:
         self.can_stop = True
         """Cleared by a hook that has no way to call `check` in this run."""
         self.in_block = False
-        """A `mastwatch.run()` or `resume()` block is around the run."""
+        """Whether the run is inside a `mastwatch.run()` or `mastwatch.resume()` block."""
         self.hooked = False
-        """A framework's hook reports its calls."""
-        self.adopted: AdoptedSpans | None = None
+        """Whether a framework's hook reports the run's calls. If so, third-party spans are not read as well."""
+        self._third_party: ThirdPartyReader | None = None
         self.last_agent = ""
         self.last_text: str | None = None
         self.decorated_tools: set[str] = set()
         self._reported_directly: set[object] = set()
-        self.open_calls: Table[Call, None] = Table(MAX_OPEN_CALLS)
+        self.open_calls: CappedTable[Call, None] = CappedTable(MAX_OPEN_CALLS)
         self.conversation = ""
         self.user: str = parent.user if parent else ""
         self.tags: tuple[str, ...] = parent.tags if parent else ()
@@ -74,14 +74,14 @@ class Recorder:
         self._process = os.getpid()
         self._began_elsewhere = execution is not None
         self._started = time.monotonic()
-        self._held_start: list[Event] = []
+        self._deferred_start: list[Event] = []
         self._instructions: dict[str, int] = {}
         self._has_reported_end = self._is_paused = self._was_resumed = self._reports_models = False
         self.request: Hashable = (self.service, execution)
-        """What the run was asked to do. Runs that are asked the same may be waiting for each other."""
+        """Identifies what the run was asked to do. Runs with the same request may be waiting for each other."""
         self.replied_from = 0.0
-        """When a model began the run's latest reply."""
-        with shield:
+        """The time at which the model started its latest reply in this run."""
+        with catch_faults:
             # The id must be the one that the service computes, so the name takes its final form here.
             text = as_name(name).strip()
             self.name = clean_name(client.redactor.redact_name(text) if client and not execution else text) or "run"
@@ -90,15 +90,18 @@ class Recorder:
             *(parent.ids[:MAX_ANCESTORS] if parent else ancestors),
         )
         """The id of this run, then of each run that it is nested in."""
-        self.steering: Steering = Steering(self.name, self.service, self.ids, parent.steering if parent else None)
+        sources = (client.guard, client.stops, client.settings) if client else (None, None, None)
+        self.steering: Steering = Steering(
+            self.name, self.service, self.ids, parent.steering if parent else None, *sources
+        )
         if execution:
-            self.steering.inherit_stop(_nesting.stop_for(self.request, time.time()))
+            self.steering.inherit_stop(nested_calls.stop_for(self.request, time.time()))
         if client is None:
             log_once("unwatched", "mastwatch.watch() has not been called, so runs are not reported")
 
-    @shielded
+    @catches_faults
     def identify(self, conversation: object = None, user: object = None, tags: object = None) -> None:
-        """Say whose run this is. The first conversation and user count, and tags add up."""
+        """Set the run's conversation, user and tags. The first conversation and user are kept, and tags accumulate."""
         known = self.conversation, self.user, self.tags
         self.conversation = self.conversation or as_name(conversation)
         self.user = self.user or as_name(user)
@@ -106,79 +109,82 @@ class Recorder:
             self.tags = as_tags((*self.tags, *as_tags(tags)))
         self._identity_is_new |= known != (self.conversation, self.user, self.tags)
 
-    @shielded
+    @catches_faults
     def start(self, task: object = None, *, lazy: bool = False) -> None:
-        """With `lazy`, a run in which nothing happens is never reported."""
+        """Report the run's start. With `lazy`, that waits for its first event, so an empty run is never reported."""
         event = Event(kind="run_start", role="user", text=snapshot(task), time=time.time())
         self.request = self.service, self.user, hash(event.text)
         if event.text:
-            self.steering.inherit_stop(_nesting.stop_for(self.request, time.time()))
+            self.steering.inherit_stop(nested_calls.stop_for(self.request, time.time()))
         if lazy:
-            self._held_start.append(event)
+            self._deferred_start.append(event)
         else:
             self.emit(event)
 
-    @shielded
+    @catches_faults
     def end(self, error: object = None) -> None:
         if self.ended:
             return
         self.ended = True
         for call, _ in self.open_calls.items():
             call.abandon()
-        if self.adopted:
-            with shield:
-                self.adopted.close()
-        self.steering.stop_listening(linger=self._began_elsewhere)
+        if self._third_party:
+            with catch_faults:
+                self._third_party.close()
+        self.steering.stop_listening(keep_polling=self._began_elsewhere)
         # A forked child shares its parent's run, and must not end it.
-        if not self._began_elsewhere and self._process == os.getpid() and not self._held_start:
+        if not self._began_elsewhere and self._process == os.getpid() and not self._deferred_start:
             event = Event(kind="run_end", result=snapshot(error), error=error is not None, resumed=self._was_resumed)
             event.duration = None if self._has_reported_end else time.monotonic() - self._started
             self._has_reported_end = True
             self._is_paused &= error is None
             if stop := self.steering.raised or stop_in(error):
                 event.stopped_by = "guard" if stop.finding else "operator"
-            # Said again, in case the first event was dropped.
+            # Repeat the conversation, user and tags, in case the event that first carried them was dropped.
             self._identity_is_new = True
             self.emit(event)
         if (client := _client.active) and client.sender:
             client.sender.wait_if_killable()
 
-    @shielded
+    @catches_faults
     def reopen(self) -> None:
-        """Take back the run's end, because work that it began is still going on. The caller must end it again."""
+        """Continue a run that has ended, because its work is still going on. The caller must end it again."""
         self.ended = False
         self.steering.listen()
 
-    @shielded
+    @catches_faults
     def resume(self) -> None:
-        """Note that the pause is over. If the run was closed while it waited, another run now does the rest."""
+        """End the pause. If the run has already ended, report that again, so that the service stops waiting."""
         if self._is_paused:
             self._is_paused, self._was_resumed = False, True
             if self.ended:
                 self.reopen()
                 self.end()
 
-    @shielded
+    @catches_faults
     def pause(self, agent: object = "", reason: object = None) -> None:
         """Say that the run waits for a person. Its next event ends the pause."""
         self.emit(Event(kind="pause", agent=as_name(agent), role="system", text=snapshot(reason)))
         self._is_paused, self._was_resumed = True, False
-        self.steering.stop_listening(linger=True, paused=True)
+        self.steering.stop_listening(keep_polling=True, paused=True)
 
     def check(self) -> None:
         """Raise `RunStopped` if this run, or one that it is nested in, must stop. Never waits."""
         self.steering.check()
 
-    def enforce(self, patience: int = 2) -> None:
-        """Like `check`, where a framework may swallow the stop. After `patience` tries, one in a block cannot be."""
+    def enforce(self, max_swallowed: int = 2) -> None:
+        """Like `check`, for places where a framework may swallow `RunStopped`.
+
+        Inside a `mastwatch.run()` block, a stop that follows `max_swallowed` swallowed ones is a `ForcedStop`.
+        """
         if self.in_block and not self.ended:
-            self.steering.enforce(patience)
+            self.steering.enforce(max_swallowed)
         else:
             self.steering.check()
 
-    @shielded
+    @catches_faults
     def advice(self, agent: str | None = None) -> str | None:
-        """Take the text that the model should read next, if any. The caller must put it there."""
+        """Return any waiting advice, and report it as delivered. The caller must add it to the model's input."""
         nudges = self.steering.take_advice(agent)
         if not nudges:
             return None
@@ -188,7 +194,7 @@ class Recorder:
             self.emit(nudge)
         return text
 
-    @shielded
+    @catches_faults
     def instructions(self, agent: object, prompt: object, tools: object = None) -> None:
         """Report an agent's system prompt and its list of tools, if they are new or have changed."""
         name, text, listed = as_name(agent), snapshot(prompt) or None, snapshot(tools or None)
@@ -206,7 +212,7 @@ class Recorder:
         """Whether a framework's hook has a call open to this tool, or for `None` to a model."""
         return any(call.tool == tool and not call.inner for call, _ in self.open_calls.items())
 
-    @shielded
+    @catches_faults
     def message(self, agent: object, text: object, *, to: object = None, role: Role = "assistant") -> None:
         event = Event(
             kind="message",
@@ -219,7 +225,7 @@ class Recorder:
             self.last_text = event.text
         self.emit(event)
 
-    @shielded
+    @catches_faults
     def tool(
         self,
         agent: object,
@@ -231,7 +237,7 @@ class Recorder:
         call_id: object = None,
         duration: float | None = None,
     ) -> None:
-        """`error` is true, or the exception, which then stands in for a missing result."""
+        """Report a finished tool call. `error` is a flag, or an exception whose text replaces a missing result."""
         self.emit(
             Event(
                 kind="tool",
@@ -245,7 +251,7 @@ class Recorder:
             )
         )
 
-    @shielded
+    @catches_faults
     def model(
         self,
         agent: object,
@@ -287,7 +293,7 @@ class Recorder:
             )
         )
 
-    @shielded
+    @catches_faults
     def handoff(
         self, agent: object, to: object, *, reason: object = None, call_id: object = None, duration: float | None = None
     ) -> None:
@@ -305,36 +311,53 @@ class Recorder:
     def start_tool(
         self, agent: object, tool: object, args: object = None, *, call_id: object = None, inner: bool = False
     ) -> Call:
-        """`inner` marks a call seen from below the framework, which `is_calling` leaves out."""
+        """Report the start of a tool call.
+
+        `inner` marks a call that a decorator or a model client's hook reports, as opposed to a framework's hook.
+        """
         call = Call(self, inner)
-        with shield:
+        with catch_faults:
             call.tool, call.args = as_name(tool), snapshot(args, as_args=True)
-            call.announce(agent, call_id)
+            call.report_start(agent, call_id)
         return call
 
     def start_model(
         self, agent: object, model: object = None, *, input_size: int | None = None, inner: bool = False
     ) -> Call:
         call = Call(self, inner)
-        with shield:
+        with catch_faults:
             call.model, call.input_size = as_name(model) or None, input_size
-            call.announce(agent, None)
+            call.report_start(agent, None)
         return call
 
-    def emit(self, event: Event, *, adopted: bool = False, claims_trace: int | None = None) -> None:
-        """`claims_trace` is the host's trace that reports the same step, 0 for none. By default, the current one."""
+    def third_party_reader(self) -> ThirdPartyReader:
+        """Return the reader that reports other instrumentors' spans as steps of this run."""
+        self._third_party = self._third_party or ThirdPartyReader(self._report_third_party)
+        return self._third_party
+
+    def _report_third_party(self, event: Event, claims_trace: int) -> None:
+        self.identify(event.conversation, event.user, event.tags)
+        self.emit(event, third_party=True, claims_trace=claims_trace)
+
+    def emit(self, event: Event, *, third_party: bool = False, claims_trace: int | None = None) -> None:
+        """Complete an event, show it to the guard, and queue it for sending.
+
+        `third_party` marks an event that was read from another instrumentor's span. `claims_trace` is the id of the
+        application's own trace, whose reports of the same calls the service then ignores. It defaults to the current
+        trace, and 0 names none.
+        """
         client = _client.active
         if client is None:
             return
         # What the user reports, such as a decorated tool, must not count again from another instrumentor's span.
         subject = event.tool or ("model" if event.kind == "call_start" else event.kind, event.role)
-        if adopted and subject in self._reported_directly:
+        if third_party and subject in self._reported_directly:
             return
-        if not adopted and len(self._reported_directly) < _MAX_NAMES:
+        if not third_party and len(self._reported_directly) < _MAX_NAMES:
             self._reported_directly.add(subject)
-        if self._held_start:
-            held, self._held_start = self._held_start, []
-            for start in held:
+        if self._deferred_start:
+            deferred, self._deferred_start = self._deferred_start, []
+            for start in deferred:
                 self.emit(start)
         event.run, event.service, event.execution = self.name, self.service, self.execution
         event.release, event.stoppable = client.release, self.can_stop and self.steering.is_stoppable
@@ -353,7 +376,8 @@ class Recorder:
         self.steering.observe(event)
         if client.sender:
             client.sender.put(event, claims_trace)
-            # A forked worker never ends the run that it inherited, so it cannot wait then.
+            # A pool's worker normally waits for its events to be sent when its run ends. A forked worker never ends the
+            # run that it inherited, so it waits after each step.
             if client.sender.is_killable and self._process != os.getpid() and event.kind != "call_start":
                 client.sender.wait_if_killable()
 
@@ -383,7 +407,7 @@ class Call:
         if error is not None:
             self.interrupt(error)
 
-    def announce(self, agent: object, call_id: object) -> None:
+    def report_start(self, agent: object, call_id: object) -> None:
         self.agent, self.call_id = as_name(agent), as_name(call_id) or f"{_random_ids.getrandbits(64):016x}"
         run, now = self.run, time.time()
         run.open_calls[self] = None
@@ -392,10 +416,10 @@ class Call:
         # Calls whose arguments are not known cannot be said to be identical.
         if self.args is not None:
             self._signature = hash((self.tool, self.args))
-            event.identical_calls_waiting = _nesting.start_call(run.request, self._signature, run.replied_from, now)
+            event.identical_calls_waiting = nested_calls.start_call(run.request, self._signature, run.replied_from, now)
         run.emit(event)
         if event.identical_calls_waiting and (stop := run.steering.guard_stop):
-            _nesting.stop_next_level(run.request, stop, now)
+            nested_calls.stop_next_level(run.request, stop, now)
 
     def end_tool(self, result: object = None, *, error: object = False) -> None:
         if ending := self._close():
@@ -426,5 +450,5 @@ class Call:
         started, self._started = self._started, None
         self.run.open_calls.pop(self)
         if started is not None and self._signature is not None:
-            _nesting.end_call(self.run.request, self._signature)
+            nested_calls.end_call(self.run.request, self._signature)
         return None if started is None else {"call_id": self.call_id, "duration": time.monotonic() - started}

@@ -10,7 +10,7 @@ from typing import Any
 
 import wrapt
 
-from mastwatch.hooks._shield import shielded
+from mastwatch.hooks._shield import catches_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 
@@ -19,7 +19,7 @@ def when_read(response: Any, api: Api, report: Callable[[Reply], object]) -> Non
     """Once the response is closed, call `report` with the reply, or with as much of it as the application read."""
     reader = ReplyReader(api, response.headers.get("content-type", ""))
 
-    @shielded
+    @catches_faults
     def read(body: bytes) -> None:
         try:
             reader.feed(body)
@@ -33,6 +33,8 @@ def when_read(response: Any, api: Api, report: Callable[[Reply], object]) -> Non
 
 
 class _Tap(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+    """Wraps a response's stream, keeps a copy of the bytes that pass, and reports them when the stream is closed."""
+
     def __init__(self, response: Any, report: Callable[[bytes], object]) -> None:
         super().__init__(response.stream)
         self._self_response_type, self._self_headers = type(response), response.headers
@@ -67,7 +69,7 @@ class _Tap(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
         if report is None:
             return
         try:
-            # These are the bytes on the wire. A response of our own undoes their compression.
+            # These bytes may still be compressed. Building a second response from them decompresses them.
             body = self._self_response_type(200, headers=self._self_headers, content=body).content
         except Exception:
             body = b""

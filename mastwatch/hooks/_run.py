@@ -12,7 +12,7 @@ from mastwatch.events import Role
 from mastwatch.hooks._frameworks import FRAMEWORKS
 from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import activate, current
-from mastwatch.hooks._shield import ForcedStop, shield, stop_in
+from mastwatch.hooks._shield import ForcedStop, catch_faults, stop_in
 from mastwatch.hooks._values import failure, snapshot
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class ModelCall:
     stop_reason: str | None = None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    """Both are part of `input_tokens`."""
+    """Cache reads and cache writes are both included in `input_tokens`."""
     reasoning_tokens: int = 0
     """Part of `output_tokens`."""
     cache_write_1h_tokens: int = 0
@@ -118,7 +118,7 @@ class Run:
     def inject(self, headers: MutableMapping[str, str] | None = None) -> MutableMapping[str, str]:
         """Add W3C trace context for `mastwatch.resume` to `headers`, or to a new dict, and return that."""
         headers = {} if headers is None else headers
-        with shield:
+        with catch_faults:
             from mastwatch.hooks._carrier import inject
 
             inject(self._recorder, headers)
@@ -135,7 +135,7 @@ class RunBlock:
     def __enter__(self) -> Run:
         recorder = None
         if self._headers:
-            with shield:
+            with catch_faults:
                 from mastwatch.hooks._carrier import extract
 
                 recorder = extract(self._headers)
@@ -165,7 +165,7 @@ class RunBlock:
 
 
 def _is_wrapper(error: BaseException) -> bool:
-    """Whether a stop inside this error was put there by a framework or by us. The user's own error is left alone."""
+    """Whether this is an error in which a framework, or this package, wraps a stop. The user's own errors are not."""
     kind = type(error)
     if kind in (RuntimeError, ForcedStop, BaseExceptionGroup):
         return True

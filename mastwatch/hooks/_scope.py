@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._shield import shield
+from mastwatch.hooks._shield import catch_faults
 from mastwatch.hooks._values import failure, snapshot
 
 _current: ContextVar[Recorder | None] = ContextVar("mastwatch_run", default=None)
@@ -22,7 +22,7 @@ def current() -> Recorder | None:
     while run and run.ended:
         run = run.parent
     for find in finders:
-        with shield:
+        with catch_faults:
             found = find()
             if found and not found.ended and (run is None or found.serial > run.serial):
                 run = found
@@ -37,17 +37,19 @@ def innermost(run: Recorder) -> Recorder:
 
 @contextmanager
 def activate(run: Recorder) -> Iterator[None]:
+    """Make `run` the current run inside the block."""
     token = _current.set(run)
     try:
         yield
     finally:
-        # A generator may be closed in another context than it began in. `current` skips a run that has ended.
+        # The reset fails if a generator is closed in another context than it started in. That is harmless, because
+        # `current` skips a run that has ended.
         with suppress(ValueError):
             _current.reset(token)
 
 
-class Scope:
-    """A framework's invocation: a run of its own, or a part of the run around it."""
+class RunScope:
+    """A run, and whether it was joined or started here. Only the code that started a run may end it."""
 
     __slots__ = ("joined", "run")
 
@@ -62,17 +64,18 @@ class Scope:
 
 def begin(
     name: object, task: object = None, *, within: Recorder | None = None, lazy: bool = False, can_stop: bool = True
-) -> Scope:
+) -> RunScope:
     """Join `within` or the current run. If there is none, start a run called `name`."""
     run = within or current()
     if run is None:
         run = Recorder(name)
         run.can_stop, run.hooked = can_stop, True
         run.start(task, lazy=lazy)
-        return Scope(run, joined=False)
+        return RunScope(run, joined=False)
     run.hooked = True
-    # A task given during a call, or that repeats an agent's last words, comes from an agent and not from outside.
+    # A task is reported as user input only if it comes from outside. One that is given during a call, or that repeats
+    # an agent's last message, comes from an agent.
     text = snapshot(task)
     if text and not run.open_calls and text != run.last_text:
         run.message("user", text, role="user")
-    return Scope(run, joined=True)
+    return RunScope(run, joined=True)

@@ -16,27 +16,28 @@ from opentelemetry.trace import get_current_span
 
 from mastwatch.events import Event
 from mastwatch.hooks._connection import PROTOBUF, TRACES_PATH, Connection
-from mastwatch.hooks._shield import log_once, shield
+from mastwatch.hooks._shield import catch_faults, log_once
 from mastwatch.hooks._spans import SpanWriter
-from mastwatch.hooks._values import weight
+from mastwatch.hooks._values import text_size
 
-# What an outage can cost the host in memory.
+# These limit how much of the application's memory the queue can take while the service is down.
 MAX_QUEUED_EVENTS = 20_000
 MAX_QUEUED_CHARS = 32_000_000
 # A batch stays under the 1 MB that many proxies allow.
 BATCH_EVENTS = 256
 BATCH_CHARS = 200_000
 # How long an event waits for others to fill its batch.
-LINGER_SECONDS = 0.1
-# Long enough for the service to restart. Older events would only page about the past.
+BATCH_WAIT_SECONDS = 0.1
+# A batch is retried for this long, which allows for a restart of the service. Older events would only raise alerts
+# about the past.
 RETRY_SECONDS = 60.0
 MAX_BACKOFF_SECONDS = 1.0
 MAX_RETRY_AFTER_SECONDS = 10
-# At exit: how long one request may go unanswered, and how long a service that answers is waited for in all.
+# At exit, the process waits this long for a single response, and this long in total.
 EXIT_STALL_SECONDS = 1.0
 EXIT_SECONDS = 5.0
-# After a pool's worker has waited in vain, it does not wait again for this long.
-IMPATIENT_SECONDS = 30.0
+# After a pool's worker has timed out waiting for its events to be sent, it does not wait again for this long.
+SKIP_WAITING_SECONDS = 30.0
 
 _RETRYABLE = frozenset({408, 429, 502, 503, 504})
 _FAULT = ("fault", "they could not be encoded")
@@ -49,30 +50,30 @@ class Sender:
         self.reset()
 
     def reset(self) -> None:
-        """Start empty. After a fork, what was queued is the parent's to send and the thread is gone."""
+        """Start with an empty queue. After a fork the parent sends what was queued, and the child has no thread yet."""
         # Re-entrant, since a signal handler or a finaliser may report an event while this thread holds it.
         self._lock = threading.RLock()
         self._queue: deque[tuple[Event, int, int]] = deque()
         self._chars = 0
         self._wake = threading.Event()
-        self._hurry = threading.Event()
+        self._send_now = threading.Event()
         self._started = self._closed = False
         self._waiting_since: float | None = None
         self._unreachable = False
-        self._accepted = self._settled = self._reported_drops = self._drops_at_flush = 0
-        self._impatient_until = 0.0
+        self._accepted = self._finished = self._reported_drops = self._drops_at_flush = 0
+        self._skip_waiting_until = 0.0
         self.is_killable = False
-        """This is a daemonic `multiprocessing` child. `with Pool()` ends those with a signal, so no finaliser runs."""
+        """Whether this is a daemonic `multiprocessing` child, which `with Pool()` kills without running finalisers."""
         self.sent = 0
         self.dropped: Counter[str] = Counter()
 
     @property
     def queued(self) -> int:
-        return self._accepted - self._settled
+        return self._accepted - self._finished
 
     def put(self, event: Event, host_trace: int | None = None) -> None:
         """Queue an event. The sending thread changes it in place, so the caller must not use it again."""
-        size = weight(event)
+        size = text_size(event)
         if host_trace is None:
             host_trace = get_current_span().get_span_context().trace_id
         with self._lock:
@@ -88,15 +89,15 @@ class Sender:
             self._start()
 
     def flush(self, timeout: float) -> bool:
-        """Wait for what is queued now. True if the service has every event since the last flush."""
+        """Wait until the queued events are sent. Return whether the service has every event since the last flush."""
         arrived = self._wait(timeout)
         earlier, self._drops_at_flush = self._drops_at_flush, self._total_drops()
         return arrived and earlier == self._drops_at_flush
 
     def wait_if_killable(self) -> None:
-        """Give the events so far a moment to leave, if nothing will be able to send them when the process ends."""
-        if self.is_killable and time.monotonic() > self._impatient_until and not self._wait(EXIT_STALL_SECONDS):
-            self._impatient_until = time.monotonic() + IMPATIENT_SECONDS
+        """If this process may be killed without warning, wait briefly for the queued events to be sent."""
+        if self.is_killable and time.monotonic() > self._skip_waiting_until and not self._wait(EXIT_STALL_SECONDS):
+            self._skip_waiting_until = time.monotonic() + SKIP_WAITING_SECONDS
             log_once(
                 "killable",
                 "mastwatch could not send a worker's events to %s in time. They are lost if its pool is terminated.",
@@ -104,28 +105,28 @@ class Sender:
             )
 
     def finish(self) -> None:
-        """Send the rest before the process exits, but only while the service keeps up."""
+        """Send the queued events before the process exits. Give up if the service is down or slow."""
         deadline = time.monotonic() + EXIT_SECONDS
         while self.queued and not self._unreachable and (now := time.monotonic()) < deadline:
             if now - (self._waiting_since or now) > EXIT_STALL_SECONDS:
                 break
-            self._hurry.set()
+            self._send_now.set()
             time.sleep(0.002)
         if self.queued:
-            self._drop(self.queued, "exit", "the process is exiting and the service has not taken them")
+            self._drop(self.queued, "exit", "the process is exiting and the service has not accepted them yet")
 
     def close(self) -> None:
         """Let the thread end, after one more try at what is queued."""
         self._closed = True
-        self._hurry.set()
+        self._send_now.set()
         self._wake.set()
 
     def _wait(self, timeout: float) -> bool:
         deadline, target = time.monotonic() + timeout, self._accepted
-        while self._settled < target and time.monotonic() < deadline:
-            self._hurry.set()
+        while self._finished < target and time.monotonic() < deadline:
+            self._send_now.set()
             time.sleep(0.002)
-        return self._settled >= target
+        return self._finished >= target
 
     def _start(self) -> None:
         with self._lock:
@@ -150,8 +151,8 @@ class Sender:
     def _work(self) -> None:
         while self._queue or not self._closed:
             self._wake.wait()
-            self._hurry.wait(LINGER_SECONDS)
-            self._hurry.clear()
+            self._send_now.wait(BATCH_WAIT_SECONDS)
+            self._send_now.clear()
             while self._queue:
                 self._export(self._take_batch())
             self._wake.clear()
@@ -171,28 +172,31 @@ class Sender:
     def _export(self, batch: list[tuple[Event, int, int]]) -> None:
         spans: list[Span] = []
         unreported = self._total_drops() - self._reported_drops
-        with shield:
-            # If this fails, nothing of the batch is sent.
+        with catch_faults:
+            # If redaction fails, the whole batch is dropped, so that no secret is sent.
             self._writer.clean([event for event, _, _ in batch])
             for event, host_trace, _ in batch:
-                with shield:
+                with catch_faults:
                     spans.append(self._writer.span(event, host_trace, 0 if spans else unreported))
         if len(spans) < len(batch):
             self._drop(len(batch) - len(spans), *_FAULT)
         if spans:
             age = max(0, time.time() - (batch[-1][0].time or 0))
             failure: tuple[str, str] | None = _FAULT
-            with shield:
+            with catch_faults:
                 failure = self._deliver(self._writer.request(spans), time.monotonic() + RETRY_SECONDS - age)
             if failure:
                 self._drop(len(spans), *failure)
             else:
                 self.sent += len(spans)
                 self._reported_drops += unreported
-        self._settled += len(batch)
+        self._finished += len(batch)
 
     def _deliver(self, body: bytes, deadline: float) -> tuple[str, str] | None:
-        """Return why it failed, if it did. Each try sends the same span ids, so the service can drop duplicates."""
+        """Send a batch, with retries. Return `None`, or else the reason for dropping it and an explanation.
+
+        Each attempt sends the same span ids, so the service can discard duplicates.
+        """
         backoff = 0.05
         self._waiting_since = time.monotonic()
         try:
@@ -200,9 +204,10 @@ class Sender:
                 try:
                     reply = self._connection.post(TRACES_PATH, body, PROTOBUF)
                 except httpx.RequestError as error:
-                    # One failure may be only a kept-alive socket that the other side closed.
+                    # The service counts as unreachable only from the second failure. The first may be just an idle
+                    # connection that the other side has closed.
                     self._unreachable = backoff > 0.05
-                    pause, failure = backoff, ("unreachable", f"no answer came ({type(error).__name__})")
+                    pause, failure = backoff, ("unreachable", f"the service did not respond ({type(error).__name__})")
                 else:
                     self._unreachable = False
                     if reply.status_code < 300:
@@ -211,8 +216,10 @@ class Sender:
                     failure = ("refused", f"the service answered {reply.status_code}")
                     if reply.status_code not in _RETRYABLE:
                         return failure
-                    asked = reply.headers.get("retry-after", "")
-                    pause = max(backoff, min(int(asked), MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0)
+                    retry_after = reply.headers.get("retry-after", "")
+                    pause = max(
+                        backoff, min(int(retry_after), MAX_RETRY_AFTER_SECONDS) if retry_after.isdecimal() else 0
+                    )
                 if self._closed or time.monotonic() + pause > deadline:
                     return failure
                 time.sleep(pause)
@@ -229,14 +236,14 @@ class Sender:
             self.dropped[reason] += count
         log_once(
             "dropped",
-            "mastwatch is dropping events meant for %s: %s. This is logged once; `mastwatch doctor` can tell more.",
+            "mastwatch is dropping events meant for %s: %s. This is logged once; `mastwatch doctor` shows the cause.",
             self._connection.address,
             why,
         )
 
 
-def _log_warning_in(answer: bytes) -> None:
+def _log_warning_in(response_body: bytes) -> None:
     """Log what the service says about a request that it accepted, such as that this client needs upgrading."""
     with suppress(DecodeError):
-        if message := ExportTraceServiceResponse.FromString(answer).partial_success.error_message:
+        if message := ExportTraceServiceResponse.FromString(response_body).partial_success.error_message:
             log_once("service_warning", "the mastwatch service says: %s", message)

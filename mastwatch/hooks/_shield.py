@@ -1,4 +1,7 @@
-"""Keep our faults away from the host."""
+"""Keep bugs in the hooks from reaching the application, and define the stop, which is the one exception that does.
+
+Code under `with catch_faults:`, or in a `@catches_faults` function, has its exceptions logged once and swallowed.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +21,11 @@ R = TypeVar("R")
 logger = logging.getLogger("mastwatch")
 
 swallowed: deque[str] = deque(maxlen=20)
-"""The latest faults that the shield caught."""
+"""The type and location of the latest exceptions that were swallowed, for `mastwatch.stats()`."""
 _logged: set[str] = set()
 
 
-# A RuntimeError, because retry policies such as LangGraph's leave those alone.
+# This is a RuntimeError because retry policies, such as LangGraph's, do not retry those.
 class RunStopped(RuntimeError):  # noqa: N818
     """The guard or an operator stopped the run. `finding` is the guard's finding, and `None` for an operator."""
 
@@ -33,7 +36,7 @@ class RunStopped(RuntimeError):  # noqa: N818
 
 
 class ForcedStop(BaseException):
-    """Carries a stop past `except Exception` to the `mastwatch.run()` block, which raises its `RunStopped` cause."""
+    """A stop that `except Exception` cannot swallow. The `mastwatch.run()` block turns it back into `RunStopped`."""
 
 
 def stop_in(error: object, depth: int = 8) -> RunStopped | None:
@@ -63,8 +66,8 @@ def _note(error: Exception) -> None:
     log_once(fault, "mastwatch ignored a fault in its hook (%s); some events may be missing", fault)
 
 
-class _Shield:
-    """Swallows `Exception` alone, so that cancellation and Ctrl-C get through, and so does a stop."""
+class _FaultCatcher:
+    """Swallows every `Exception` except a stop. Cancellation and Ctrl-C are not `Exception`s, and so pass through."""
 
     def __enter__(self) -> None:
         pass
@@ -76,11 +79,11 @@ class _Shield:
         return True
 
 
-shield = _Shield()
+catch_faults = _FaultCatcher()
 
 
-def shielded(function: Callable[P, R]) -> Callable[P, R | None]:
-    """Run a synchronous function under the shield. After a fault it returns `None`."""
+def catches_faults(function: Callable[P, R]) -> Callable[P, R | None]:
+    """Run a synchronous function as if under `with catch_faults:`. It returns `None` if an exception was swallowed."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R | None:

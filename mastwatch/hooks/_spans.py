@@ -1,6 +1,7 @@
-"""Events to spans, in the form that `mastwatch.conventions` describes.
+"""Write events as spans, in the form that `mastwatch.conventions` describes.
 
-They are written straight as OTLP, so no sampler, limit or switch of the host's applies, and the SDK need not be there.
+They are written directly as OTLP. So the application's samplers and limits do not apply to them, and the OpenTelemetry
+SDK need not be installed.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class SpanWriter:
         self._redactor.clean_all(events)
 
     def span(self, event: Event, host_trace: int, dropped: int) -> Span:
-        """Return the span of an event that `clean` has seen. The event is changed in place."""
+        """Return the span for an event that has already been through `clean`. The event is changed in place."""
         event.agent = self._redact_name(event.agent)
         event.to = event.to and self._redact_name(event.to)
         event.tool = event.tool and self._redact_name(event.tool)
@@ -46,7 +47,7 @@ class SpanWriter:
         if self._strip_text:
             self._strip_text(event)
 
-        # A run's execution is the id of its trace, and the first half of that is the id of its root span.
+        # A run's execution id is its trace id, and the first half of that is the id of its root span.
         trace_id = bytes.fromhex(event.execution)
         # A run that was reopened ends a second time, with no duration. That span needs an id of its own.
         is_root = event.kind == "run_end" and event.duration is not None

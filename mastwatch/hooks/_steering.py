@@ -1,25 +1,35 @@
-"""What the guard and operators want of one run: a stop, or a word with its model."""
+"""Apply the decisions of the guard and of operators to one run: stop it, or give its model advice."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from mastwatch.events import Event
-from mastwatch.hooks import _advice, _client
-from mastwatch.hooks._shield import ForcedStop, RunStopped, shield
+from mastwatch.hooks import _advice
+from mastwatch.hooks._shield import ForcedStop, RunStopped, catch_faults
 
 if TYPE_CHECKING:
     from mastwatch.findings import Finding
+    from mastwatch.hooks._guard import Guard
+    from mastwatch.hooks._stops import SettingsListener, StopListener
 
 _MAX_ADVICE_KEPT = 8
 
 
 class Steering:
-    def __init__(self, name: str, service: str, ids: tuple[str, ...], parent: Steering | None) -> None:
-        client = _client.active
+    def __init__(
+        self,
+        name: str,
+        service: str,
+        ids: tuple[str, ...],
+        parent: Steering | None,
+        guard: Guard | None,
+        stops: StopListener | None,
+        settings: SettingsListener | None,
+    ) -> None:
+        """`ids` holds the id of this run, and then those of the runs that it is nested in."""
         self._name, self._ids, self._parent = name, ids, parent
-        self._stops = client.stops if client else None
-        self._settings = client.settings if client else None
+        self._stops, self._settings = stops, settings
         self._key = object()
         self._guard = None
         self._paused = False
@@ -27,8 +37,8 @@ class Steering:
         self._stops_swallowed = 0
         self.is_stoppable = self._stops is not None
         self.raised: RunStopped | None = None
-        with shield:
-            self._guard = client.guard.for_run(ids[0]) if client and client.guard else None
+        with catch_faults:
+            self._guard = guard.for_run(ids[0]) if guard else None
             self.listen()
             if self._settings:
                 self._settings.listen(service)
@@ -48,17 +58,19 @@ class Steering:
 
     def observe(self, event: Event) -> None:
         if self._given and event.kind != "nudge":
-            # Advice comes back in results and histories, where it would count as progress.
+            # Earlier advice shows up again in results and messages. It is removed, because the detectors would count
+            # its text as progress.
             for advice in self._given:
                 event.text = event.text and _advice.remove(event.text, advice)
                 event.result = event.result and _advice.remove(event.result, advice)
-        with shield:
+        with catch_faults:
             if self._paused:
                 self.listen()
             if self._guard and not self._guard.stop:
                 self._guard.inspect(event)
 
     def check(self) -> None:
+        """Raise `RunStopped` if the guard or an operator has stopped this run, or a run that it is nested in."""
         steering: Steering | None = self
         while steering:
             if finding := steering.guard_stop:
@@ -72,15 +84,15 @@ class Steering:
                     reason = f"an operator stopped run {self._name}: {reasons[identifier]}"
                     self.raised = RunStopped(reason.removesuffix(": "))
                     raise self.raised
-            with shield:
+            with catch_faults:
                 self._stops.start()
 
-    def enforce(self, patience: int) -> None:
+    def enforce(self, max_swallowed: int) -> None:
         try:
             self.check()
         except RunStopped as stop:
             self._stops_swallowed += 1
-            if self._stops_swallowed > patience:
+            if self._stops_swallowed > max_swallowed:
                 raise ForcedStop(stop.reason) from stop
             raise
 
@@ -95,11 +107,14 @@ class Steering:
             self._given = (*self._given, *(nudge.text or "" for nudge in nudges))[-_MAX_ADVICE_KEPT:]
         return nudges
 
-    def stop_listening(self, *, linger: bool, paused: bool = False) -> None:
-        """A paused run, which may never go on in this process, listens again at its next event."""
+    def stop_listening(self, *, keep_polling: bool, paused: bool = False) -> None:
+        """Stop asking the service about this run. With `keep_polling`, keep asking for another minute.
+
+        A paused run may never continue in this process. If it does, its next event starts the polling again.
+        """
         self._paused = paused
         if self._stops:
-            self._stops.forget(self._key, linger)
+            self._stops.forget(self._key, keep_polling)
         if self._settings:
             self._settings.remove_run(self._key)
 

@@ -1,4 +1,4 @@
-"""Ask the service what operators want, on threads of our own: stops, notes, overrides, silences and loops."""
+"""Poll the service from background threads, for stop requests, notes, overrides, silences and confirmed loops."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ import msgspec
 
 from mastwatch.conventions import STOPS_PATH
 from mastwatch.hooks._connection import Connection
-from mastwatch.hooks._shield import log_once, shield
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._shield import catch_faults, log_once
+from mastwatch.hooks._table import CappedTable
 
 if TYPE_CHECKING:
     from mastwatch.hooks._guard import Guard
@@ -23,8 +23,9 @@ POLL_SECONDS = 1.0
 SETTINGS_POLL_SECONDS = 10.0
 IDS_PER_REQUEST = 500
 MAX_SERVICES = 16
-# A process that resumes a run may finish its part between two polls. It keeps asking, so that its next part stops.
-LINGER_SECONDS = 60.0
+# A process that resumes a run may finish its part between two polls. It keeps polling for this long afterwards, so that
+# it can stop the run's next part.
+POLL_AFTER_END_SECONDS = 60.0
 
 
 class Note(msgspec.Struct):
@@ -32,7 +33,7 @@ class Note(msgspec.Struct):
     text: str
 
 
-class _Answer(msgspec.Struct):
+class _PollResponse(msgspec.Struct):
     stop: dict[str, str | None]
     notes: dict[str, list[Note]] = {}
     overrides: list[dict[str, Any]] = []
@@ -47,7 +48,7 @@ class _Poller(ABC):
         self.reset()
 
     def reset(self) -> None:
-        """After a fork the thread is gone."""
+        """Allow the thread to be started again, since a forked child does not inherit it."""
         self._starter = threading.Lock()
         self._closed = threading.Event()
 
@@ -61,31 +62,33 @@ class _Poller(ABC):
     @abstractmethod
     def _work(self) -> None: ...
 
-    def _ask(self, **question: list[str]) -> _Answer | None:
+    def _post(self, **fields: list[str]) -> _PollResponse | None:
         try:
-            reply = self._connection.post(STOPS_PATH, msgspec.json.encode(question), "application/json")
-            return msgspec.json.decode(reply.content, type=_Answer)
+            reply = self._connection.post(STOPS_PATH, msgspec.json.encode(fields), "application/json")
+            return msgspec.json.decode(reply.content, type=_PollResponse)
         except (httpx.RequestError, ValueError):
             return None
 
 
 class StopListener(_Poller):
+    """Asks once a second whether an operator has stopped a run of this process, or sent it a note."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        # By listener: the run ids whose stop applies to it, and until when to ask about them.
-        self._wanted: Table[object, tuple[tuple[str, ...], float]] = Table()
+        # For each run: its own id and those of the runs around it, and until when to ask about them.
+        self._wanted: CappedTable[object, tuple[tuple[str, ...], float]] = CappedTable()
         self.reasons: dict[str, str] = {}
         self._notes: dict[str, list[Note]] = {}
         # The ids of notes that a model was given, until the service has been told.
-        self._delivered: Table[str, None] = Table()
+        self._delivered: CappedTable[str, None] = CappedTable()
 
     def listen(self, key: object, ids: tuple[str, ...]) -> None:
         self._wanted[key] = (ids, math.inf)
         self.start()
 
-    def forget(self, key: object, linger: bool) -> None:
-        if (entry := self._wanted.pop(key)) and linger:
-            self._wanted[entry[0]] = (entry[0], time.monotonic() + LINGER_SECONDS)
+    def forget(self, key: object, keep_polling: bool) -> None:
+        if (entry := self._wanted.pop(key)) and keep_polling:
+            self._wanted[entry[0]] = (entry[0], time.monotonic() + POLL_AFTER_END_SECONDS)
 
     def take_notes(self, run_id: str) -> list[Note]:
         notes = [note for note in self._notes.pop(run_id, ()) if note.id not in self._delivered]
@@ -95,7 +98,7 @@ class StopListener(_Poller):
 
     def _work(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            with shield:
+            with catch_faults:
                 self._poll()
 
     def _poll(self) -> None:
@@ -110,25 +113,30 @@ class StopListener(_Poller):
         delivered = [note for note, _ in self._delivered.items()][:IDS_PER_REQUEST]
         notes: dict[str, list[Note]] = {}
         for first in range(0, len(unknown) or len(delivered), IDS_PER_REQUEST):
-            answer = self._ask(runs=unknown[first : first + IDS_PER_REQUEST], delivered=[] if first else delivered)
-            if answer is None:
-                log_once("stops", "mastwatch cannot ask %s for stop requests; runs go on", self._connection.address)
+            response = self._post(runs=unknown[first : first + IDS_PER_REQUEST], delivered=[] if first else delivered)
+            if response is None:
+                log_once(
+                    "stops", "mastwatch cannot ask %s for stop requests, so runs continue", self._connection.address
+                )
                 return
-            self.reasons = self.reasons | {run: reason or "" for run, reason in answer.stop.items()}
-            notes |= answer.notes
+            self.reasons = self.reasons | {run: reason or "" for run, reason in response.stop.items()}
+            notes |= response.notes
         self._notes = notes
         for note in delivered:
             self._delivered.pop(note)
 
 
 class SettingsListener(_Poller):
-    """Keeps a guard in step with the service. While that is unreachable, the guard keeps what it last heard."""
+    """Passes the service's overrides, silences and confirmed loops to the guard.
+
+    While the service is unreachable, the guard keeps the overrides and silences that it last received.
+    """
 
     def __init__(self, connection: Connection, guard: Guard) -> None:
         super().__init__(connection)
         self._guard = guard
         self._services: set[str] = set()
-        self._runs: Table[object, str] = Table()
+        self._runs: CappedTable[object, str] = CappedTable()
 
     def add_run(self, key: object, run_id: str) -> None:
         self._runs[key] = run_id
@@ -144,21 +152,21 @@ class SettingsListener(_Poller):
     def _work(self) -> None:
         second_opinion, settings_due = False, 0.0
         while not self._closed.is_set():
-            with shield:
+            with catch_faults:
                 if time.monotonic() >= settings_due:
                     settings_due = time.monotonic() + SETTINGS_POLL_SECONDS
-                    if answer := self._ask(runs=[], services=list(self._services)):
-                        self._guard.follow_service(answer.overrides, answer.silences)
-                        second_opinion = answer.second_opinion
-                self._guard.follow_loops(self._ask_for_loops() if second_opinion else {})
+                    if response := self._post(runs=[], services=list(self._services)):
+                        self._guard.follow_service(response.overrides, response.silences)
+                        second_opinion = response.second_opinion
+                self._guard.follow_loops(self._fetch_loops() if second_opinion else {})
             self._closed.wait(POLL_SECONDS if second_opinion else SETTINGS_POLL_SECONDS)
 
-    def _ask_for_loops(self) -> dict[str, dict[str, Any]]:
-        """While the service is unreachable no loop is confirmed, so no run is stopped on old news."""
+    def _fetch_loops(self) -> dict[str, dict[str, Any]]:
+        """Return the confirmed loops by run id. An unreachable service confirms none, so stale data stops no run."""
         run_ids = list(set(self._runs.values()))
         loops: dict[str, dict[str, Any]] = {}
         for first in range(0, len(run_ids), IDS_PER_REQUEST):
-            if (answer := self._ask(runs=[], guarded=run_ids[first : first + IDS_PER_REQUEST])) is None:
+            if (response := self._post(runs=[], guarded=run_ids[first : first + IDS_PER_REQUEST])) is None:
                 break
-            loops |= answer.loops
+            loops |= response.loops
         return loops

@@ -1,4 +1,4 @@
-"""Bookkeeping that cannot grow for ever, since frameworks do not report the end of every step."""
+"""A table with a size limit, for unfinished steps. Frameworks do not always report that a step has ended."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from mastwatch.bounded import K, V
 from mastwatch.hooks._shield import log_once
 
 evictions = 0
-"""How many entries all tables together have given up."""
+"""How many entries have been dropped at the limit, over all tables."""
 
 
-class Table(bounded.Table[K, V]):
+class CappedTable(bounded.Table[K, V]):
     __slots__ = ()
 
     def __init__(self, limit: int = 50_000) -> None:
@@ -24,4 +24,4 @@ class Table(bounded.Table[K, V]):
 def note_eviction(limit: int) -> None:
     global evictions
     evictions += 1
-    log_once("evicted", "mastwatch forgot the oldest of more than %d unfinished steps", limit)
+    log_once("evicted", "mastwatch is tracking over %d unfinished steps, so it has dropped the oldest", limit)

@@ -11,7 +11,7 @@ from mastwatch.hooks._advised_error import append_to_error
 from mastwatch.hooks._invocation import end_tool
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import RunStopped, shield, stop_in
+from mastwatch.hooks._shield import RunStopped, catch_faults, stop_in
 from mastwatch.providers.advice import append
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,7 @@ def tool(function: F | None = None, /, *, agent: str | None = None, name: str | 
             with _Running(call):
                 return _finish(call, await function(*args, **kwargs))
 
-        # Frameworks tell a generator function by its code, which a wrapper would hide.
+        # Frameworks recognise a generator function by inspecting it, and a wrapper would hide that it is one.
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("@mastwatch.tool cannot wrap a generator; report its result with run.tool()")
         return cast("F", call_async if inspect.iscoroutinefunction(function) else call_sync)
@@ -61,9 +61,9 @@ def _starter(
     names = [p.name for p in inspect.signature(function).parameters.values() if p.kind in by_position]
 
     def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        with shield:
+        with catch_faults:
             run = current()
-            # A framework's hook that has announced this call will also report it.
+            # If a framework's hook has reported the start of this call, it will report the result too.
             if run is None or run.is_calling(name):
                 return None
             run.enforce()
@@ -85,7 +85,7 @@ class _Running:
 
     def __enter__(self) -> None:
         try:
-            # The start of this very call may have shown the guard a loop, of calls that wait for each other.
+            # Reporting the start of this call may itself have revealed a loop, of calls that wait for each other.
             self._call.run.check()
         except RunStopped as stop:
             self._call.interrupt(stop)
@@ -96,14 +96,14 @@ class _Running:
         if error is not None:
             call.interrupt(error)
         if isinstance(error, Exception) and not stop_in(error) and (advice := call.run.advice(call.agent)):
-            with shield:
+            with catch_faults:
                 append_to_error(error, advice)
 
 
 def _finish(call: Call, result: object) -> object:
     """Report the result, and return it with any advice."""
     if inspect.isawaitable(result) or inspect.isgenerator(result):
-        # The real result comes later, and only to the caller.
+        # The real result is produced later, and only the caller sees it. So it is reported as not captured.
         call.end_tool()
     else:
         end_tool(call, result)

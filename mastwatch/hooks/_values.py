@@ -1,4 +1,4 @@
-"""Turn whatever the host hands us into the fields of an event."""
+"""Convert any value that the application passes into the fields of an event."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from itertools import islice
 
 from mastwatch.events import MAX_TAGS, Event, canonical_args, object_as_text, stable_id
 
-# Each end keeps three times what is finally sent, so that a secret at the final cut is still whole when redacted.
+# A very long text keeps this many characters at each end. That is three times what is finally sent, so a secret that
+# straddles the final cut is still whole when it is redacted.
 _KEPT_CHARS = 24_000
 
 
 def snapshot(value: object, *, as_args: bool = False) -> str | None:
-    """Turn a value into text now, since its owner may change it before it is sent. `None` if that cannot be done."""
+    """Return a value as text, or `None` if it cannot be written.
+
+    This is done at once, because the application may change the value before the event is sent.
+    """
     try:
         if isinstance(value, str):
             # The encoders refuse a subclass of `str`.
@@ -50,21 +54,22 @@ def is_failure(error: object) -> bool:
 
 
 def outcome_of(result: object, error: object) -> str | None:
+    """Return the result as text or, if there is none, the text of the error."""
     return snapshot(error if result is None and isinstance(error, BaseException | str) and error != "" else result)
 
 
-def weight(event: Event) -> int:
+def text_size(event: Event) -> int:
     return len(event.text or "") + len(event.args or "") + len(event.result or "")
 
 
 def shorten(event: Event, keep: int = _KEPT_CHARS) -> None:
     """Drop the middle of a very long text, which would only fill the queue until the redactor cut it."""
-    if weight(event) > 2 * keep:
+    if text_size(event) > 2 * keep:
         event.text, event.args, event.result = (_ends(text, keep) for text in (event.text, event.args, event.result))
 
 
 def _ends(text: str | None, keep: int) -> str | None:
     if text is None or len(text) <= 2 * keep:
         return text
-    # The hash keeps apart texts that differ only in the middle.
+    # The hash keeps two texts distinct if they differ only in the part that is dropped.
     return f"{text[:keep]} {stable_id(text)} {text[-keep:]}"

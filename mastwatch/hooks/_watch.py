@@ -45,15 +45,15 @@ def watch(
 ) -> None:
     """Report this process's runs to a mastwatch service. Call it once, at start-up; a second call replaces the first.
 
-    A bad argument raises `ValueError` here. After that nothing raises, but for a stop that you opted in to.
+    A bad argument raises `ValueError` here. After that nothing raises, except a stop that you opted in to.
 
     Args:
         endpoint: The service's URL. Else `MASTWATCH_ENDPOINT`, else `http://127.0.0.1:4318`.
-        service: This pipeline's name in pages and metrics. Else `MASTWATCH_SERVICE`, else the name that
+        service: This pipeline's name in alerts and metrics. Else `MASTWATCH_SERVICE`, else the name that
             OpenTelemetry's variables give the service.
         release: Its version. Else `MASTWATCH_RELEASE`.
         token: The service's sending token. Else `MASTWATCH_INGEST_TOKEN`.
-        tls: For a private authority or a client certificate.
+        tls: An SSL context, for a private certificate authority or a client certificate.
         use_otel_env: Also take the endpoint and headers from `OTEL_EXPORTER_OTLP_*`.
         send: `False` sends nothing, for a guard without a service.
         frameworks: The frameworks to attach to. By default, each one that the process imports.
@@ -61,7 +61,7 @@ def watch(
         fingerprint_only: Send keyed hashes in place of all text. Also `MASTWATCH_FINGERPRINT_ONLY`.
         fingerprint_key: The key of those hashes, and of the markers for what `redact` matches. Else
             `MASTWATCH_FINGERPRINT_KEY`, else a key that is kept on this machine.
-        guard: `True` stops a looping run with `RunStopped`. `"nudge"` first tells its model, twice. A function is
+        guard: `True` stops a looping run with `RunStopped`. `"nudge"` first warns its model twice. A function is
             called with the finding, and stops the run only if it returns `True`.
         nudge: The nudge's text, with any of the fields `{what}`, `{count}`, `{outcome}` and `{warning}`, or a
             function from the finding to the text.
@@ -105,7 +105,7 @@ def watch(
         except ValueError as error:
             if endpoint:
                 raise
-            # A slip in a deployment's variables must not take the pipeline down.
+            # A mistake in an environment variable is only logged, so that it cannot take the application down.
             logger.error("mastwatch will send nothing: %s", error)
     if client.connection:
         from mastwatch.hooks._sender import Sender

@@ -1,4 +1,4 @@
-"""Watch AG2: `Agent(..., middleware=[Hook()])`. One outermost `agent.ask()` is one run."""
+"""Watch AG2: `Agent(..., middleware=[Hook()])`. One outermost `agent.note_request()` is one run."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY, MODEL_CONFIG_CONTEXT_DEPENDE
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.hooks._values import snapshot
 from mastwatch.providers.usage import Usage
 from mastwatch.values import count, field
@@ -36,7 +36,7 @@ from mastwatch.values import count, field
 __all__ = ["Hook"]
 
 _reported: set[object] = set()
-"""The ids of the streams whose turn a hook is reporting now, so that a second hook keeps quiet."""
+"""The ids of the streams whose turn is being reported. If the hook was added twice, the second skips these."""
 
 
 class Hook:
@@ -51,7 +51,7 @@ class _Turn(BaseMiddleware):
         self._agent = "agent"
 
     async def on_turn(self, call_next: AgentTurn, event: BaseEvent, context: Context) -> ModelResponse:
-        with shield:
+        with catch_faults:
             if context.stream.id not in _reported:
                 self._agent = getattr(context.dependencies.get(AGENT_CONTEXT_DEPENDENCY_KEY), "name", self._agent)
                 task = _text(getattr(event, "parts", ())) or None
@@ -74,13 +74,13 @@ class _Turn(BaseMiddleware):
         invocation = self._invocation
         if invocation is None or (call := self._start_model(invocation, events, context)) is None:
             return await call_next(events, context)
-        with shield:
+        with catch_faults:
             events = advised(invocation.run, self._agent, events, _append) or events
         with call:
             response = await call_next(events, context)
-        with shield:
-            for asked in response.tool_calls.calls:
-                invocation.ask(self._agent, asked.name, asked.arguments, asked.id)
+        with catch_faults:
+            for request in response.tool_calls.calls:
+                invocation.note_request(self._agent, request.name, request.arguments, request.id)
             outcome = {"model": response.model, "output_size": size(response), "stop_reason": response.finish_reason}
             end_model(call, response.content, **outcome, **_tokens(response))
         return response
@@ -98,7 +98,7 @@ class _Turn(BaseMiddleware):
             raise
         finally:
             self._invocation.calls.pop(event.id)
-        with shield:
+        with catch_faults:
             call.end_tool(_result(outcome), error=isinstance(outcome, ToolErrorEvent))
         return outcome
 
@@ -109,28 +109,30 @@ class _Turn(BaseMiddleware):
             return await call_next(event, context)
         self._invocation.run.pause(self._agent, event.content)
         answer = await call_next(event, context)
-        with shield:
+        with catch_faults:
             self._invocation.run.message("user", answer.content, to=self._agent, role="user")
         return answer
 
-    @shielded
+    @catches_faults
     def _start_model(self, invocation: Invocation, events: Sequence[BaseEvent], context: Context) -> Call:
         # A call to an unknown tool is answered without passing through middleware.
         for outcome in next((event.results for event in reversed(events) if isinstance(event, ToolResultsEvent)), []):
             if outcome.parent_id in invocation.requested:
-                invocation.answer(outcome.parent_id, _result(outcome), error=isinstance(outcome, ToolErrorEvent))
+                invocation.report_unexecuted(
+                    outcome.parent_id, _result(outcome), error=isinstance(outcome, ToolErrorEvent)
+                )
         invocation.run.check()
         tools = getattr(context.dependencies.get(AGENT_CONTEXT_DEPENDENCY_KEY), "tools", ())
         described = [field(field(tool, "schema"), "function") or tool for tool in tools]
-        instruct(invocation.run, self._agent, text_of(context.prompt), described)
-        # History holds each tool call and result twice: alone, and in its batch.
+        report_instructions(invocation.run, self._agent, text_of(context.prompt), described)
+        # AG2's history holds each tool call and result twice, alone and in its batch, so the single ones are left out.
         sent = [event for event in events if not isinstance(event, (ToolCallEvent, ToolResultEvent))]
         model = getattr(context.dependencies.get(MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY), "__dict__", {}).get("model")
         return invocation.run.start_model(self._agent, model, input_size=size(context.prompt) + size(sent))
 
 
 def _tokens(response: ModelResponse) -> dict[str, Any]:
-    """AG2 passes on each provider's own way of counting."""
+    """Return the token counts in our convention. AG2 passes them on as each provider defines them."""
     usage = response.usage
     sent, received = count(usage.prompt_tokens), count(usage.completion_tokens)
     read, written = count(usage.cache_read_input_tokens), count(usage.cache_creation_input_tokens)
@@ -161,7 +163,7 @@ def _part_text(part: object) -> str | None:
 
 
 def _result(outcome: ToolResultType) -> object:
-    # The model gets a whole traceback, with the paths of this machine's files.
+    # Report only the exception. What the model gets is a whole traceback, which includes local file paths.
     if isinstance(outcome, ToolErrorEvent):
         return outcome.error
     return _text(outcome.result.parts) if isinstance(outcome, ToolResultEvent) else None

@@ -20,10 +20,10 @@ from agent_framework import (
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import result_of, size, system_prompt, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.providers.advice import with_text
 from mastwatch.providers.usage import token_counts
 
@@ -35,7 +35,7 @@ _Next = Callable[[], Awaitable[None]]
 class Hook(AgentMiddleware):  # type: ignore[misc]
     async def process(self, context: AgentContext, call_next: _Next) -> None:
         turn = None
-        with shield:
+        with catch_faults:
             if "mastwatch" not in context.metadata:
                 turn = context.metadata["mastwatch"] = _Turn(context)
         if turn is None:
@@ -47,10 +47,12 @@ class _Turn(Invocation):
     def __init__(self, context: AgentContext) -> None:
         agent = self._agent = context.agent.name or "agent"
         self._session = context.session.session_id if context.session else None
-        said = [message for message in context.messages if message.role == "user"]
-        answers = [part for message in said for part in message.contents if part.type == "function_approval_response"]
-        task = (said[-1].text if said else None) or None
-        super().__init__(agent, task, agent=agent, conversation=self._session, resumes=self._pause_key(answers))
+        user_messages = [message for message in context.messages if message.role == "user"]
+        approvals = [
+            part for message in user_messages for part in message.contents if part.type == "function_approval_response"
+        ]
+        task = (user_messages[-1].text if user_messages else None) or None
+        super().__init__(agent, task, agent=agent, conversation=self._session, resumes=self._pause_key(approvals))
 
         @chat_middleware  # type: ignore[untyped-decorator]
         async def around_model(context: ChatContext, call_next: _Next) -> None:
@@ -78,16 +80,16 @@ class _Turn(Invocation):
             return await call_next()
         return await _follow(self.run, context, call_next, lambda reply: self._end_model(call, reply), call.interrupt)
 
-    @shielded
+    @catches_faults
     def _start_model(self, context: ChatContext) -> Call:
         messages, options = context.messages, context.options or {}
         # A call to an unknown tool, or one that a person denied, is answered without passing through middleware.
         for part in (part for message in messages if self.requested for part in message.contents):
             if part.type == "function_result":
-                self.answer(part.call_id, part.result, error=part.exception is not None)
+                self.report_unexecuted(part.call_id, part.result, error=part.exception is not None)
         self.run.check()
         prompt = options.get("instructions") or system_prompt(messages)
-        instruct(self.run, self._agent, prompt, options.get("tools") or ())
+        report_instructions(self.run, self._agent, prompt, options.get("tools") or ())
         context.messages = advised(self.run, self._agent, messages, _append) or messages
         # With a conversation id, the server keeps the history and the request holds only what is new.
         input_size = None if options.get("conversation_id") else size(messages) + size(options.get("instructions"))
@@ -100,7 +102,7 @@ class _Turn(Invocation):
             return
         for part in (part for message in reply.messages for part in message.contents):
             if part.type == "function_call":
-                self.ask(self._agent, part.name, part.arguments, part.call_id)
+                self.note_request(self._agent, part.name, part.arguments, part.call_id)
         outcome = {"model": reply.model, "output_size": size(reply.messages), "stop_reason": reply.finish_reason}
         end_model(call, reply.text, **outcome, **token_counts(reply.usage_details or {}))
 
@@ -109,7 +111,7 @@ class _Turn(Invocation):
         call = enter(self.start_tool(self._agent, context.function.name, context.arguments, call_id))
         try:
             await call_next()
-            with shield:
+            with catch_faults:
                 self.end_tool(call_id, result_of(context.result))
         except BaseException as error:
             call.interrupt(error)
@@ -125,7 +127,7 @@ async def _follow(
     succeeded: Callable[[Any], None],
     failed: Callable[[BaseException], None],
 ) -> None:
-    """Go on with a call inside `run`, and say how it ended. One that streams ends only when it has been read."""
+    """Make the next call inside `run`, and report how it ended. A streamed call ends once it has been read."""
     is_over = False
 
     @contextmanager
@@ -147,9 +149,11 @@ async def _follow(
     with step():
         await call_next()
     if isinstance(context.result, ResponseStream):
-        context.result.with_pull_context_manager(step).with_cleanup_hook(closed).with_result_hook(shielded(succeeded))
+        context.result.with_pull_context_manager(step).with_cleanup_hook(closed).with_result_hook(
+            catches_faults(succeeded)
+        )
     else:
-        shielded(succeeded)(context.result)
+        catches_faults(succeeded)(context.result)
 
 
 def _append(message: Any, text: str) -> Any:

@@ -16,7 +16,7 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 from mastwatch.events import stable_id
 from mastwatch.hooks._exchange import Exchange, is_reported, sending
 from mastwatch.hooks._response_body import when_read
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.providers.api import Reply
 from mastwatch.providers.apis import MESSAGES, api_keys
 
@@ -28,7 +28,7 @@ _RETRIED = (408, 409, 429)
 
 class Hook(Middleware):
     def __init__(self, agent: str = "assistant") -> None:
-        """`agent` names whoever speaks through this client."""
+        """`agent` is the name under which this client's calls are reported."""
         self._agent = agent
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
@@ -62,11 +62,11 @@ class _Attempt(NamedTuple):
             with sending():
                 yield
         except BaseException as error:
-            with shield:
+            with catch_faults:
                 self.exchange.fail(error, will_retry=isinstance(error, Exception))
             raise
 
-    @shielded
+    @catches_faults
     def receive(self, response: object) -> None:
         http = getattr(response, "http_response", None)
         if not isinstance(http, httpx2.Response):
@@ -79,7 +79,7 @@ class _Attempt(NamedTuple):
             self.exchange.fail(error, will_retry=http.status_code >= 500 or http.status_code in _RETRIED)
 
 
-@shielded
+@catches_faults
 def _start(agent: str, sent: APIRequest) -> _Attempt | None:
     if not (sent.path.endswith("/v1/messages") and isinstance(sent.json, dict)) or is_reported():
         return None

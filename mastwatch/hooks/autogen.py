@@ -30,10 +30,10 @@ from autogen_core.models import (
 from mastwatch.handoffs import is_handoff_name
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import RunStopped, log_once, shield, shielded
+from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults, log_once
 from mastwatch.providers.advice import with_text
 from mastwatch.values import field
 
@@ -41,12 +41,12 @@ __all__ = ["watched"]
 
 T = TypeVar("T", bound=ChatCompletionClient | Team | ChatAgent)
 
-# Their model calls pick the next speaker, and the same pick again and again is no loop.
+# The model calls of these agents only pick the next speaker, and picking the same one repeatedly is not a loop.
 _MANAGERS = ("GroupChatManager", "MagenticOneOrchestrator")
 
 
 def watched(target: T) -> T:
-    """Return a stand-in for a model client, or for the team or agent whose `run` or `run_stream` you call."""
+    """Return a wrapper for a model client, or for the team or agent whose `run` or `run_stream` you call."""
     if isinstance(target, _Client | _Runner):
         return target
     if isinstance(target, ChatCompletionClient):
@@ -63,18 +63,21 @@ class _Task(Invocation):
         self._target = weakref.ref(target)
         super().__init__(target.name, text or None, agent=target.name, can_stop=False, resumes=self._target)
         self._awaited: chat.HandoffMessage | None = None
-        """The handoff that ended the task, as one to "user" does."""
+        """The handoff that ended the task, such as one to "user". The run is then paused until the task is resumed."""
         self.lone_agent = target.name if isinstance(target, ChatAgent) else None
         self.stop: RunStopped | None = None
         self._watched_agents: set[str] = set()
-        """Those whose client reports for them. The stream, which may lag, repeats what they did."""
+        """The agents whose model client is wrapped.
+
+        Their steps are already reported, so the stream's copies are skipped.
+        """
         self._humans: set[str] = set()
         self._task_ids = {item.id for item in given if isinstance(item, chat.BaseChatMessage)}
         self._task_text = task if isinstance(task, str) else None
 
-    @shielded
+    @catches_faults
     def start_model(self, model: object, messages: Sequence[LLMMessage], tools: Sequence[object]) -> Call:
-        speaker, team = _speaker()
+        speaker, team = _active_agent()
         agent = self.lone_agent or speaker
         self.run.identify(conversation=team)
         self._watched_agents.add(agent)
@@ -87,13 +90,13 @@ class _Task(Invocation):
         except RunStopped as stop:
             self.stop = stop
             raise
-        # A manager's prompt holds the whole conversation, and so is new at each call.
+        # A manager's system prompt holds the whole conversation and changes at each call, so it is not reported.
         if not agent.endswith(_MANAGERS):
             prompt = text_of([message.content for message in messages[:1] if isinstance(message, SystemMessage)])
-            instruct(self.run, agent, prompt, [field(tool, "schema") or tool for tool in tools])
+            report_instructions(self.run, agent, prompt, [field(tool, "schema") or tool for tool in tools])
         return self.run.start_model(agent, model, input_size=size(list(messages)))
 
-    @shielded
+    @catches_faults
     def end_model(self, call: Call, result: CreateResult) -> None:
         text = result.content if isinstance(result.content, str) else result.thought
         end_model(
@@ -107,7 +110,7 @@ class _Task(Invocation):
         if not isinstance(result.content, str):
             self._start_tools(call.agent, result.content)
 
-    @shielded
+    @catches_faults
     def observe(self, item: object) -> None:
         if isinstance(item, chat.ToolCallExecutionEvent):
             self._end_tools(item.content)
@@ -171,8 +174,8 @@ def _is_default_handoff(target: str, text: str) -> bool:
     return target.isidentifier() and text == Handoff(target=target).message
 
 
-def _speaker() -> tuple[str, str | None]:
-    """Return the name of the agent that is at work, and the id of its team."""
+def _active_agent() -> tuple[str, str | None]:
+    """Return the name of the active agent, and the id of its team."""
     try:
         agent_id = MessageHandlerContext.agent_id()
     except RuntimeError:
@@ -196,7 +199,7 @@ class _Runner:
 
     async def run_stream(self, **options: Any) -> AsyncGenerator[object, None]:
         task = None
-        with shield:
+        with catch_faults:
             task = _Task(self._target, options.get("task"))
         async with aclosing(self._target.run_stream(**options)) as stream:
             if task is None:
@@ -204,11 +207,11 @@ class _Runner:
                     yield item
                 return
             try:
-                while (item := await _step(task, stream)) is not None:
+                while (item := await _next_item(task, stream)) is not None:
                     task.observe(item)
                     yield item
             except BaseException as error:
-                # A team passes on only the text of an agent's exception.
+                # A team raises its own error with only the text of the agent's exception, so raise the original stop.
                 if task.stop and isinstance(error, Exception) and error is not task.stop:
                     task.end(task.stop)
                     raise task.stop from None
@@ -217,8 +220,11 @@ class _Runner:
             task.finish()
 
 
-async def _step(task: _Task, stream: AsyncGenerator[Any, None]) -> Any:
-    """The team's tasks inherit the context of this step. The caller's code between two steps does not."""
+async def _next_item(task: _Task, stream: AsyncGenerator[Any, None]) -> Any:
+    """Read the stream's next item inside the run.
+
+    The tasks that the team starts inherit the run from here. The caller's code between two items does not.
+    """
     token = _task.set(task)
     try:
         with activate(task.run):
@@ -291,10 +297,10 @@ def _start_model(
     task = _task.get()
     if task is None:
         log_once("autogen", "a watched AutoGen client was called outside a watched team or agent, and is not reported")
-    # No public attribute has the model's name, which its price depends on. AutoGen's own clients all keep it here.
+    # Pricing needs the model's name, which no public attribute holds. AutoGen's own clients keep it in `_create_args`.
     model = field(options.get("extra_create_args"), "model") or field(field(client, "_create_args"), "model")
     call = task.start_model(model, messages, options.get("tools") or ()) if task else None
-    with shield:
+    with catch_faults:
         if call:
             messages = advised(call.run, call.agent, messages, _append) or messages
     return task, call, messages
@@ -306,6 +312,8 @@ def _append(message: LLMMessage, text: str) -> LLMMessage | None:
         last = last.model_copy(update={"content": with_text(last.content, text)})
         return message.model_copy(update={"content": [*rest, last]})
     if isinstance(message, UserMessage):
-        said = message.content
-        return message.model_copy(update={"content": with_text(said, text) if isinstance(said, str) else [*said, text]})
+        content = message.content
+        return message.model_copy(
+            update={"content": with_text(content, text) if isinstance(content, str) else [*content, text]}
+        )
     return None

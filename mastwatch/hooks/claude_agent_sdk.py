@@ -17,20 +17,21 @@ import claude_agent_sdk as sdk
 
 from mastwatch.hooks import _client
 from mastwatch.hooks._content import result_of, size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, instruct, is_paused
+from mastwatch.hooks._invocation import Invocation, end_model, is_paused, report_instructions
 from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import RunStopped, shield, shielded
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults
+from mastwatch.hooks._table import CappedTable
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 
 __all__ = ["ClaudeSDKClient", "query"]
 
 _MAIN = "claude"
-# The SDK buffers 100 messages, and a reader that is waiting takes one in each turn of the event loop.
+# The SDK buffers up to 100 messages, and a waiting reader takes one in each turn of the event loop. So after this many
+# turns, the reader has caught up.
 _CATCH_UP_TURNS = 100
-# After a stop, a query whose prompts are streamed would wait for the next one for ever.
-_WIND_DOWN_SECONDS = 3
+# After a stop, a query with streamed prompts would wait for the next prompt for ever. It is cancelled after this long.
+_DRAIN_SECONDS = 3
 
 _Prompt = str | AsyncIterable[dict[str, Any]]
 
@@ -42,18 +43,19 @@ class _Response(Invocation):
         super().__init__(_MAIN, prompt, agent=_MAIN, conversation=session_id, resumes=session_id)
         self.session_id = session_id
         self.deferred = False
-        # The SDK shows nothing of a preset prompt but what the application adds to it.
+        # The SDK hides a preset system prompt, so only the text that the application appends to it is reported.
         self._system_prompt = system_prompt if isinstance(system_prompt, str) else field(system_prompt, "append")
         self.stop: RunStopped | None = None
         self.error: str | None = None
-        self.answered: Table[str, None] = Table()
-        """The tool calls whose results have been read, until the hook for their batch comes."""
-        self._subagents: Table[str | None, str] = Table()
-        self._latest_reply: Table[str | None, str | None] = Table()
+        self.results_read: CappedTable[str, None] = CappedTable()
+        """The ids of the tool calls whose results have been read. `_after_tools` waits for them, and then removes them.
+        """
+        self._subagents: CappedTable[str | None, str] = CappedTable()
+        self._latest_reply: CappedTable[str | None, str | None] = CappedTable()
         self._model: Call | None = None
         self._reply: dict[str, Any] | None = None
 
-    @shielded
+    @catches_faults
     def observe(self, message: sdk.Message) -> None:
         match message:
             case sdk.StreamEvent(parent_tool_use_id=None):
@@ -63,15 +65,15 @@ class _Response(Invocation):
             case sdk.UserMessage(content=list(blocks)):
                 for block in blocks:
                     if isinstance(block, sdk.ToolResultBlock):
-                        self.answer(block.tool_use_id, result_of(block.content), error=block.is_error)
+                        self.report_unexecuted(block.tool_use_id, result_of(block.content), error=block.is_error)
                         self.end_tool(block.tool_use_id, result_of(block.content), error=block.is_error)
                         if _may_stop():
-                            self.answered[block.tool_use_id] = None
+                            self.results_read[block.tool_use_id] = None
             case sdk.SystemMessage(subtype="init"):
                 self.session_id = message.data.get("session_id")
                 self.run.identify(conversation=self.session_id)
                 tools = [{"name": name} for name in message.data.get("tools", ())]
-                instruct(self.run, _MAIN, self._system_prompt, tools)
+                report_instructions(self.run, _MAIN, self._system_prompt, tools)
             case sdk.SystemMessage(subtype="status", data={"status": "requesting"}):
                 self._model_call()
             case sdk.SystemMessage(subtype="api_retry"):
@@ -96,7 +98,7 @@ class _Response(Invocation):
         self._model = self._reply = None
 
     def _observe_stream(self, event: dict[str, Any]) -> None:
-        """Only these events have a reply's final token count and stop reason."""
+        """Read a streaming event. Only these events carry a reply's final token counts and stop reason."""
         match event, self._reply:
             case {"type": "message_start", "message": start}, _:
                 self._latest_reply[None] = start.get("id")
@@ -112,7 +114,7 @@ class _Response(Invocation):
                 )
 
     def _observe_reply(self, message: sdk.AssistantMessage) -> None:
-        """Each block of a reply comes as a message of its own."""
+        """Read one block of a reply. The SDK sends each block as a separate message."""
         parent, text = message.parent_tool_use_id, text_of(message.content)
         agent = _MAIN if parent is None else self._subagents.get(parent) or "subagent"
         if message.message_id is None or message.message_id != self._latest_reply.get(parent):
@@ -148,7 +150,7 @@ class _Session:
         self._id = options.resume
         self._wants_partial = options.include_partial_messages
         hooks = dict(options.hooks or {})
-        # The agent waits for each hook, so there is none unless the user opted in to stopping.
+        # The agent waits for each hook, which slows it. So ours is added only if the user has opted in to stopping.
         if _may_stop():
             event = cast(Any, "PostToolBatch")
             hooks[event] = [*hooks.get(event, ()), sdk.HookMatcher(hooks=[self._after_tools])]
@@ -162,11 +164,11 @@ class _Session:
 
     async def _prompts(self, prompts: AsyncIterable[dict[str, Any]]) -> AsyncIterator[dict[str, Any]]:
         async for prompt in prompts:
-            with shield:
+            with catch_faults:
                 self._report_prompt(text_of(field(field(prompt, "message"), "content")))
             yield prompt
 
-    @shielded
+    @catches_faults
     def _report_prompt(self, text: str) -> None:
         if self.response is None:
             self.response = _Response(text or None, self._id, self.options.system_prompt)
@@ -174,7 +176,7 @@ class _Session:
             self.response.run.message("user", text, role="user")
 
     def check(self) -> None:
-        """A run that was joined may have been stopped already."""
+        """Raise `RunStopped` before a prompt is sent, if the run that it joined has already been stopped."""
         if self.response:
             try:
                 self.response.run.check()
@@ -182,16 +184,16 @@ class _Session:
                 self.end(stop)
                 raise
 
-    def passes(self, message: sdk.Message) -> bool:
+    def report_and_filter(self, message: sdk.Message) -> bool:
         """Report a message, and say whether the application should get it."""
-        with shield:
+        with catch_faults:
             # A session that resumes a deferred call needs no prompt, and begins with that call's result.
             resumes = isinstance(message, sdk.UserMessage) and is_paused(self._id)
             if self.response is None and (resumes or isinstance(message, sdk.AssistantMessage | sdk.StreamEvent)):
                 self.response = _Response(None, self._id, self.options.system_prompt)
         if self.response:
             self.response.observe(message)
-            # The result would say that the agent succeeded.
+            # The SDK reports a stopped agent as a success, so raise the stop in place of that result.
             if isinstance(message, sdk.ResultMessage) and (stop := self.response.stop):
                 self.end(stop)
                 raise stop
@@ -208,17 +210,17 @@ class _Session:
             response.end(error or response.error)
 
     async def _after_tools(self, hook_input: Any, tool_use_id: str | None, context: sdk.HookContext) -> Any:
-        with shield:
+        with catch_faults:
             if (response := self.response) is None:
                 return {}
             # The batch's results are in the stream already. Let the reader, and so the guard, see them first.
             batch = [call["tool_use_id"] for call in hook_input["tool_calls"]]
             for _ in range(_CATCH_UP_TURNS):
-                if all(call_id in response.answered for call_id in batch):
+                if all(call_id in response.results_read for call_id in batch):
                     break
                 await anyio.lowlevel.checkpoint()
             for call_id in batch:
-                response.answered.pop(call_id)
+                response.results_read.pop(call_id)
             try:
                 response.run.check()
             except RunStopped as stop:
@@ -232,7 +234,7 @@ class _Session:
 async def query(
     *, prompt: _Prompt, options: sdk.ClaudeAgentOptions | None = None, transport: sdk.Transport | None = None
 ) -> AsyncIterator[sdk.Message]:
-    """`claude_agent_sdk.query`, watched."""
+    """Like `claude_agent_sdk.query`, and reports the query as a run."""
     session = _Session(options or sdk.ClaudeAgentOptions())
     prompt = session.prompt(prompt)
     session.check()
@@ -241,8 +243,8 @@ async def query(
         async with aclosing(stream):
             async for message in stream:
                 if isinstance(message, sdk.ResultMessage) and session.response and session.response.stop:
-                    await _wind_down(stream)
-                if session.passes(message):
+                    await _drain(stream)
+                if session.report_and_filter(message):
                     yield message
     except BaseException as error:
         session.end(error)
@@ -250,15 +252,15 @@ async def query(
     session.end()
 
 
-async def _wind_down(stream: AsyncIterator[sdk.Message]) -> None:
-    """Closing the SDK's stream does not end its program. Reading to the end does, and so does cancelling a read."""
-    with anyio.move_on_after(_WIND_DOWN_SECONDS), suppress(Exception):
+async def _drain(stream: AsyncIterator[sdk.Message]) -> None:
+    """End the agent's process by reading its stream to the end or cancelling the read. Closing it is not enough."""
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(Exception):
         async for _ in stream:
             pass
 
 
 class ClaudeSDKClient(sdk.ClaudeSDKClient):
-    """`claude_agent_sdk.ClaudeSDKClient`, watched."""
+    """Like `claude_agent_sdk.ClaudeSDKClient`, and reports each prompt and its response as a run."""
 
     _mastwatch: _Session | None = None
 
@@ -282,10 +284,11 @@ class ClaudeSDKClient(sdk.ClaudeSDKClient):
 
     async def _read(self, messages: AsyncIterator[sdk.Message]) -> AsyncIterator[sdk.Message]:
         async for message in messages:
-            # `receive_response` reads through `receive_messages`, unless it waits for background agents.
+            # `receive_response` usually reads through `receive_messages`, so one message can pass here twice. It is
+            # reported only the first time.
             if (session := self._mastwatch) and message is not session.latest:
                 session.latest = message
-                if not session.passes(message):
+                if not session.report_and_filter(message):
                     continue
                 if isinstance(message, sdk.ResultMessage):
                     session.end()

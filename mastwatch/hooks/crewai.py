@@ -19,10 +19,18 @@ from crewai.types.usage_metrics import UsageMetrics
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, system_prompt, text_of
-from mastwatch.hooks._invocation import Invocation, delegate, end_model, enter, instruct, is_paused, running_tool
+from mastwatch.hooks._invocation import (
+    Invocation,
+    end_model,
+    enter,
+    is_paused,
+    report_delegation,
+    report_instructions,
+    running_tool,
+)
 from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import current, finders
-from mastwatch.hooks._shield import RunStopped, shield, shielded
+from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults
 from mastwatch.hooks._values import snapshot
 from mastwatch.providers.advice import append_to_message
 from mastwatch.providers.usage import Usage, token_counts
@@ -31,7 +39,7 @@ __all__: list[str] = []
 
 
 class _Stopped(RunStopped, HookAborted):  # type: ignore[misc]
-    """CrewAI swallows any exception from a hook but its own, and retries the agent after any other."""
+    """A stop that CrewAI lets through. It swallows other exceptions from a hook, or retries the agent after them."""
 
     source: object = "mastwatch"
 
@@ -54,14 +62,15 @@ class _Execution(Invocation):
     def close(self, error: BaseException | None) -> None:
         self.ended = True
         if self.is_resumed and not self.flow_id:
-            # A flow announces no start when it resumes, so this crew is only a part of what is left of it.
-            self.set_aside(self.uuid)
+            # A flow reports no start when it resumes, so this execution is one crew within the resumed flow. The run
+            # stays open for the rest of that flow.
+            self.suspend(self.uuid)
         else:
             self.end(error)
         with suppress(ValueError, RuntimeError):
             reset_stream_sinks(self._sink)
 
-    @shielded
+    @catches_faults
     def observe(self, source: object, event: Any) -> None:
         if self.ended:
             return
@@ -71,11 +80,12 @@ class _Execution(Invocation):
                 self._start_agent(event.agent.role.strip(), event.task_prompt)
             case "llm_call_started":
                 self._failed = None
-                instruct(self.run, agent, system_prompt(event.messages), event.tools or ())
+                report_instructions(self.run, agent, system_prompt(event.messages), event.tools or ())
                 call = self.run.start_model(agent, event.model, input_size=size(event.messages))
                 self.calls[event.call_id] = enter(call)
                 if self._last_agent is None and event.agent_role and event.messages:
-                    # An agent that is kicked off alone has no task, and was announced before this run began.
+                    # An agent that is started without a crew has no task, and its start event came before this run
+                    # began. So its first prompt is reported as the task.
                     prompt = event.messages if isinstance(event.messages, str) else event.messages[-1].get("content")
                     self._start_agent(agent, text_of(prompt))
             case "llm_call_completed":
@@ -102,9 +112,10 @@ class _Execution(Invocation):
 
     def _start_agent(self, agent: str, prompt: str) -> None:
         if running_tool():
-            delegate(agent, prompt)
+            report_delegation(agent, prompt)
             return
-        # Only the first task is input from outside: a flow that loops sets the same task again and again.
+        # Only the first task counts as user input. User input excuses a repeat, and a flow that loops sets the same
+        # task again and again.
         if self._last_agent is None and not self.run.last_text:
             self.run.message("user", prompt, to=agent, role="user")
         elif self._last_agent in (None, agent):
@@ -127,7 +138,7 @@ class _Execution(Invocation):
 
 
 def _tokens(given: dict[str, Any]) -> dict[str, Any]:
-    """CrewAI knows each provider's names for the counts but Bedrock's."""
+    """Return the token counts. CrewAI can read every provider's format except Bedrock's, which is read here."""
     if "inputTokens" in given or (usage := UsageMetrics.from_provider_dict(given)) is None:
         return token_counts(given)
     cached = usage.cached_prompt_tokens, usage.cache_creation_tokens
@@ -147,7 +158,7 @@ def _find_run() -> Recorder | None:
     return execution.run if execution else None
 
 
-@shielded
+@catches_faults
 def _on_start(context: Any) -> None:
     if _current_execution():
         return
@@ -157,7 +168,7 @@ def _on_start(context: Any) -> None:
     _execution.set(_Execution(context.crew or context.flow))
 
 
-@shielded
+@catches_faults
 def _on_end(context: Any) -> None:
     execution = _current_execution()
     if execution and execution.owner is (context.crew or context.flow):
@@ -167,7 +178,7 @@ def _on_end(context: Any) -> None:
         _Execution(context.flow).close(context.error)
 
 
-@shielded
+@catches_faults
 def _on_pause(flow: object, event: FlowPausedEvent) -> None:
     """The bus calls this on another thread, in the flow's context, and the flow waits for it."""
     execution = _current_execution() or _Execution(flow)
@@ -177,11 +188,11 @@ def _on_pause(flow: object, event: FlowPausedEvent) -> None:
 
 def _before_model_call(context: Any) -> None:
     try:
-        with shield:
+        with catch_faults:
             if run := current():
                 run.check()
                 agent = getattr(context.agent, "role", "").strip() or "crew"
-                # CrewAI takes only a change in place, which it keeps in the agent's history.
+                # CrewAI notices only a change in place. The advice then stays in the agent's history.
                 if messages := advised(run, agent, context.messages, append_to_message):
                     context.messages[:] = messages
     except RunStopped as stop:

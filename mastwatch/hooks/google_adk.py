@@ -19,10 +19,10 @@ from google.genai.types import Content, Part
 from mastwatch.handoffs import is_handoff_name
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_tool, enter, instruct, put_off
+from mastwatch.hooks._invocation import Invocation, end_for_pause, end_tool, enter, report_instructions
 from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import shield
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._shield import catch_faults
+from mastwatch.hooks._table import CappedTable
 from mastwatch.providers.usage import token_counts
 
 __all__ = ["Hook"]
@@ -47,8 +47,8 @@ class _Turn(Invocation):
         )
 
 
-_turns: Table[str, _Turn] = Table()
-"""By invocation id. The first hook to see an invocation reports it, and a second keeps quiet."""
+_turns: CappedTable[str, _Turn] = CappedTable()
+"""The open invocations by id. If the hook was added twice, only the first to see an invocation reports it."""
 
 
 class Hook(BasePlugin):
@@ -57,7 +57,7 @@ class Hook(BasePlugin):
         super().__init__(f"mastwatch_{next(_numbers)}")
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        with shield:
+        with catch_faults:
             key = invocation_context.invocation_id
             if key not in _turns:
                 invocation = _turns[key] = _Turn(self, invocation_context)
@@ -73,12 +73,12 @@ class Hook(BasePlugin):
             _end(invocation_context.invocation_id, invocation, error)
 
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
-        with shield:
+        with catch_faults:
             invocation = self._invocation(invocation_context)
             if invocation is None or event.partial or event.author == "user":
                 return
             invocation.awaited.update(event.long_running_tool_ids or ())
-            # Still open if another callback answered in the model's place.
+            # The model call is still open if another callback supplied the reply and the model was never called.
             if event.content and (call := invocation.calls.pop((event.author, event.branch))):
                 call.abandon()
             if text := _text(event.content):
@@ -88,20 +88,20 @@ class Hook(BasePlugin):
                 invocation.run.handoff(event.author, event.actions.transfer_to_agent)
 
     async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
-        with shield:
+        with catch_faults:
             if invocation := self._invocation(callback_context):
                 invocation.run.check()
                 if unanswered := self._model_call(callback_context):
                     unanswered.abandon()
                 run, agent, config = invocation.run, callback_context.agent_name, llm_request.config
-                instruct(run, agent, config.system_instruction, llm_request.tools_dict.values())
+                report_instructions(run, agent, config.system_instruction, llm_request.tools_dict.values())
                 input_size = size(llm_request.contents) + size(config.system_instruction)
                 llm_request.contents = advised(run, agent, llm_request.contents, _append) or llm_request.contents
                 call = run.start_model(agent, llm_request.model, input_size=input_size)
                 invocation.calls[_model_key(callback_context)] = enter(call)
 
     async def after_model_callback(self, *, callback_context: CallbackContext, llm_response: LlmResponse) -> None:
-        with shield:
+        with catch_faults:
             if not llm_response.partial and (call := self._model_call(callback_context)):
                 reason = llm_response.finish_reason
                 call.end_model(
@@ -115,33 +115,33 @@ class Hook(BasePlugin):
     async def on_model_error_callback(
         self, *, callback_context: CallbackContext, llm_request: LlmRequest, error: Exception
     ) -> None:
-        with shield:
+        with catch_faults:
             if call := self._model_call(callback_context):
                 call.interrupt(error)
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> None:
-        with shield:
+        with catch_faults:
             if invocation := self._invocation(tool_context):
                 enter(invocation.start_tool(tool_context.agent_name, tool.name, tool_args, _tool_key(tool_context)))
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, result: object
     ) -> None:
-        with shield:
+        with catch_faults:
             call = self._tool_call(tool_context)
             if call and is_handoff_name(tool.name) and tool_context.actions.transfer_to_agent:
                 call.end_handoff(tool_context.actions.transfer_to_agent)
             elif call and tool_context.actions.requested_tool_confirmations:
-                put_off(call)
+                end_for_pause(call)
             elif call:
                 end_tool(call, result, error=_reports_failure(result))
 
     async def on_tool_error_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, error: Exception
     ) -> None:
-        with shield:
+        with catch_faults:
             if call := self._tool_call(tool_context):
                 call.interrupt(error)
 
@@ -159,7 +159,7 @@ class Hook(BasePlugin):
 
 
 def _end(key: str, turn: _Turn, error: Exception | None) -> None:
-    # A resumed invocation has the id of the one that paused.
+    # A resumed invocation reuses the id of the paused one, so check that the entry is still this one.
     if _turns.get(key) is not turn:
         return
     _turns.pop(key)
@@ -173,10 +173,10 @@ def _append(content: Content, text: str) -> Content | None:
     if content.role != "user":
         return None
     *rest, last = content.parts or [Part(text="")]
-    if (answer := last.function_response) is None:
+    if (response := last.function_response) is None:
         return content.model_copy(update={"parts": [*rest, last, Part(text=text)]})
-    answer = answer.model_copy(update={"response": {"output": answer.response, "note": text}})
-    return content.model_copy(update={"parts": [*rest, last.model_copy(update={"function_response": answer})]})
+    response = response.model_copy(update={"response": {"output": response.response, "note": text}})
+    return content.model_copy(update={"parts": [*rest, last.model_copy(update={"function_response": response})]})
 
 
 def _model_key(context: CallbackContext) -> tuple[str, str | None]:
@@ -192,7 +192,7 @@ def _text(content: Content | None) -> str:
 
 
 def _reports_failure(result: object) -> bool:
-    """An exception ends an ADK run, so by convention a tool returns its failure. MCP tools set `isError`."""
+    """Whether a result is an error. An exception would end an ADK run, so by convention tools return their errors."""
     return isinstance(result, dict) and bool(
         result.get("error") or result.get("isError") or result.get("status") == "error"
     )

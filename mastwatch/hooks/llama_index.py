@@ -19,16 +19,16 @@ from llama_index_instrumentation.span_handlers import NullSpanHandler
 from workflows.runtime.types.results import WaitingForEvent
 
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct, put_off
+from mastwatch.hooks._invocation import Invocation, end_for_pause, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import finders
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.values import field
 
 __all__: list[str] = []
 
-_Step = Callable[..., Awaitable[Any]]
+_StepFunction = Callable[..., Awaitable[Any]]
 
 
 class _Workflow(Invocation):
@@ -37,7 +37,7 @@ class _Workflow(Invocation):
         self.span_id = span_id
         self.agent: str = getattr(workflow, "root_agent", None) or getattr(workflow, "name", "") if is_agent else ""
         task = start.get("user_msg") if is_agent and start is not None else None
-        # Lazily, since a workflow need have no agent in it.
+        # The run is started lazily, because a workflow with no agent in it should not be reported.
         name = self.agent or type(workflow).__name__
         super().__init__(name, field(task, "content") or task, agent=self.agent, lazy=True)
 
@@ -47,12 +47,12 @@ _workflow: ContextVar[_Workflow | None] = ContextVar("mastwatch_llama_index_work
 
 
 class _Spans(NullSpanHandler):  # type: ignore[misc]
-    @shielded
+    @catches_faults
     def span_enter(self, id_: str, bound_args: BoundArguments, instance: Any = None, **_: Any) -> None:
         if "init_state" in bound_args.arguments:
             _workflow.set(_Workflow(id_, instance, bound_args.arguments.get("start_event")))
 
-    @shielded
+    @catches_faults
     def span_exit(self, id_: str, err: BaseException | None = None, **_: Any) -> None:
         if (workflow := _workflow.get()) and workflow.span_id == id_:
             workflow.end(err)
@@ -61,16 +61,16 @@ class _Spans(NullSpanHandler):  # type: ignore[misc]
     span_drop = span_exit
 
 
-async def _run_agent_step(step: _Step, owner: Any, args: Any, kwargs: Any) -> Any:
+async def _run_agent_step(step: _StepFunction, owner: Any, args: Any, kwargs: Any) -> Any:
     call = None
-    with shield:
+    with catch_faults:
         if workflow := _workflow.get():
             call = await _start_model(workflow, owner, *args, **kwargs)
     if call is None:
         return await step(*args, **kwargs)
     with call:
         output = await step(*args, **kwargs)
-    with shield:
+    with catch_faults:
         end_model(call, output.response.content, output_size=size(output.response), **reply_outcome(output.raw))
     return output
 
@@ -81,47 +81,47 @@ async def _start_model(workflow: _Workflow, owner: Any, ctx: Any, ev: Any) -> Ca
     workflow.agent = name
     run.identify(conversation=getattr(await ctx.store.get("memory", default=None), "session_id", None))
     run.check()
-    instruct(run, name, agent.system_prompt, [tool.metadata for tool in agent.tools or ()])
-    # An agent that reasons in text builds its input later, in a form of its own.
+    report_instructions(run, name, agent.system_prompt, [tool.metadata for tool in agent.tools or ()])
+    # An agent with no scratchpad, such as a ReAct agent, builds its input later, so the input's size is not known.
     scratchpad = await ctx.store.get(agent.scratchpad_key, default=[]) if hasattr(agent, "scratchpad_key") else None
     input_size = None if scratchpad is None else size([*ev.input, *scratchpad])
     return enter(run.start_model(name, getattr(agent.llm, "model", None), input_size=input_size))
 
 
-async def _call_tool(step: _Step, owner: Any, args: Any, kwargs: Any) -> Any:
+async def _call_tool(step: _StepFunction, owner: Any, args: Any, kwargs: Any) -> Any:
     call = None
-    with shield:
+    with catch_faults:
         if workflow := _workflow.get():
-            asked = kwargs.get("ev") or args[-1]
+            request = kwargs.get("ev") or args[-1]
             call = enter(
-                workflow.run.start_tool(workflow.agent, asked.tool_name, asked.tool_kwargs, call_id=asked.tool_id)
+                workflow.run.start_tool(workflow.agent, request.tool_name, request.tool_kwargs, call_id=request.tool_id)
             )
     if call is None:
         return await step(*args, **kwargs)
     try:
-        answer = await step(*args, **kwargs)
+        result = await step(*args, **kwargs)
     except WaitingForEvent:
         # The step is run again from its start once the event has come.
-        put_off(call)
+        end_for_pause(call)
         call.run.pause(call.agent)
         raise
     except BaseException as error:
         call.interrupt(error)
         raise
-    _end_tool(call, answer, getattr(owner, "agents", ()))
-    return answer
+    _end_tool(call, result, getattr(owner, "agents", ()))
+    return result
 
 
-@shielded
-def _end_tool(call: Call, answer: Any, team: Any) -> None:
-    output = answer.tool_output
-    if answer.tool_name == "handoff" and (to := answer.tool_kwargs.get("to_agent")) in team:
-        call.end_handoff(to, reason=answer.tool_kwargs.get("reason"))
+@catches_faults
+def _end_tool(call: Call, result: Any, team: Any) -> None:
+    output = result.tool_output
+    if result.tool_name == "handoff" and (to := result.tool_kwargs.get("to_agent")) in team:
+        call.end_handoff(to, reason=result.tool_kwargs.get("reason"))
     else:
         call.end_tool(text_of(output.blocks) or output.blocks or "", error=output.is_error)
     # A result that is returned directly goes to the user, and not to a model.
-    if not answer.return_direct and (advice := call.run.advice(call.agent)):
-        answer.tool_output = output.model_copy(update={"blocks": [*output.blocks, TextBlock(text=advice)]})
+    if not result.return_direct and (advice := call.run.advice(call.agent)):
+        result.tool_output = output.model_copy(update={"blocks": [*output.blocks, TextBlock(text=advice)]})
 
 
 def _find_run() -> Recorder | None:

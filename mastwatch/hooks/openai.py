@@ -16,7 +16,7 @@ from openai import AsyncOpenAI, BaseModel, OpenAI
 from mastwatch.events import stable_id
 from mastwatch.hooks._exchange import Exchange, is_reported, sending
 from mastwatch.hooks._response_body import when_read
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for
 from mastwatch.providers.history import plain
@@ -27,24 +27,25 @@ C = TypeVar("C", bound=OpenAI | AsyncOpenAI)
 
 
 def watched(client: C, agent: str = "assistant") -> C:
-    """Hook the client and its later copies, and return it. `agent` names whoever speaks through it."""
+    """Hook the client and any copies made from it, and return it. Its calls are reported under the name `agent`."""
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"watched() takes an OpenAI or AsyncOpenAI client, not {type(client).__name__}")
-    # The client has no middleware, and takes an exception from its HTTP client for a fault of the connection.
+    # `request` is wrapped because the client has no middleware. A hook in its HTTP client would not do, since an
+    # exception from there is treated as a connection error.
     send: Callable[..., Any] = client.request
     copy: Callable[..., Any] = type(client).copy
 
-    def request(cast_to: Any, options: Any, **how: Any) -> Any:
+    def request(cast_to: Any, options: Any, **request_options: Any) -> Any:
         if (call := _start(client, agent, options)) is None:
-            return send(cast_to, options, **how)
+            return send(cast_to, options, **request_options)
         with call.sending():
-            return call.receive(send(cast_to, call.options, **how))
+            return call.receive(send(cast_to, call.options, **request_options))
 
-    async def request_async(cast_to: Any, options: Any, **how: Any) -> Any:
+    async def request_async(cast_to: Any, options: Any, **request_options: Any) -> Any:
         if (call := _start(client, agent, options)) is None:
-            return await send(cast_to, options, **how)
+            return await send(cast_to, options, **request_options)
         with call.sending():
-            return call.receive(await send(cast_to, call.options, **how))
+            return call.receive(await send(cast_to, call.options, **request_options))
 
     def watched_copy(**options: Any) -> Any:
         return watched(copy(client, **options), agent)
@@ -69,22 +70,22 @@ class _ClientCall(NamedTuple):
                 yield
         except BaseException as error:
             if self.on_error:
-                shielded(self.on_error)(error)
+                catches_faults(self.on_error)(error)
             raise
 
-    def receive(self, answer: Any) -> Any:
-        """`answer` is a parsed reply, a stream, or what `with_raw_response` or `with_streaming_response` gives."""
-        with shield:
-            if isinstance(answer, BaseModel):
-                self.on_reply(self.api.read_reply(plain(answer)))
-            elif response := getattr(answer, "http_response", None) or getattr(answer, "response", None):
+    def receive(self, returned: Any) -> Any:
+        """Report the client's result and return it. It may be a parsed reply, a stream or a raw response."""
+        with catch_faults:
+            if isinstance(returned, BaseModel):
+                self.on_reply(self.api.read_reply(plain(returned)))
+            elif response := getattr(returned, "http_response", None) or getattr(returned, "response", None):
                 when_read(response, self.api, self.on_reply)
             else:
                 self.on_reply(Reply())
-        return answer
+        return returned
 
 
-@shielded
+@catches_faults
 def _start(client: OpenAI | AsyncOpenAI, agent: str, options: Any) -> _ClientCall | None:
     if is_reported():
         return None

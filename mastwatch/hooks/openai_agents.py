@@ -18,11 +18,11 @@ from agents.tracing import add_trace_processor, get_current_span, remove_trace_p
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size
-from mastwatch.hooks._invocation import end_model, end_tool, instruct
+from mastwatch.hooks._invocation import end_model, end_tool, report_instructions
 from mastwatch.hooks._openai_traces import Processor, Workflow, reply_text, workflows
 from mastwatch.hooks._recorder import Recorder
 from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import RunStopped, shield
+from mastwatch.hooks._shield import RunStopped, catch_faults
 from mastwatch.providers.advice import append_to_item
 from mastwatch.providers.history import plain
 from mastwatch.providers.messages import read_message
@@ -38,7 +38,7 @@ class Hook(RunHooks[Any]):
     async def on_llm_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
-        with shield:
+        with catch_faults:
             workflow, key = _find(context) or _start_untraced(context, agent), _model_key(context)
             workflow.report_task(input_items)
             try:
@@ -47,51 +47,54 @@ class Hook(RunHooks[Any]):
                 if not workflow.trace_id:
                     _end_untraced(id(context.usage), workflow, stop)
                 raise
-            # Reported from here, a model of the user's own is seen too, though it opens no span.
+            # Reporting the call here also covers a custom model, which opens no span.
             model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
             input_size = size(input_items) + size(system_prompt)
             workflow.calls[key] = workflow.run.start_model(agent.name, model, input_size=input_size)
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        with shield:
+        with catch_faults:
             if (workflow := _find(context)) and (call := workflow.calls.pop(_model_key(context))):
                 end_model(
                     call, reply_text(response.output), output_size=size(response.output), **token_counts(response.usage)
                 )
                 if not workflow.trace_id:
                     for item in response.output:
-                        for asked in read_message(plain(item)).calls:
-                            workflow.ask(agent.name, asked.tool, asked.args, asked.call_id or "")
+                        for request in read_message(plain(item)).calls:
+                            workflow.note_request(agent.name, request.tool, request.args, request.call_id or "")
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
-        with shield:
+        with catch_faults:
             if workflow := workflows.get(id(context.usage)):
                 args = field(context, "tool_arguments") or _built_in_arguments(workflow, tool)
                 workflow.start_tool(agent.name, tool.name, args, _tool_key(context, tool))
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
-        with shield:
+        with catch_faults:
             if (workflow := workflows.get(id(context.usage))) and (
                 call := workflow.calls.pop(_tool_key(context, tool))
             ):
-                # Hooks are not told of a failure, but the SDK words them all alike.
+                # Hooks are not told that a tool failed, but the SDK uses the same text for every failure.
                 failed = isinstance(result, str) and result == default_tool_error_function(context, Exception())
                 end_tool(call, result, error=failed)
 
     async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
-        with shield:
+        with catch_faults:
             if workflow := workflows.get(id(context.usage)):
                 workflow.run.handoff(from_agent.name, to_agent.name)
 
     async def on_agent_end(self, context: RunContextWrapper[Any], agent: Agent[Any], output: Any) -> None:
-        with shield:
-            # While a call is open, this is only the end of an agent that serves as a tool.
+        with catch_faults:
+            # If a call is still open, the agent that ended was being used as a tool, and the run goes on.
             if (workflow := workflows.get(id(context.usage))) and not workflow.calls:
                 _end_untraced(id(context.usage), workflow, None)
 
 
-class _Steering(RunHooks[Any]):
-    """Added to each run. It leaves reporting to the trace, which may have been told to leave text out."""
+class _SteeringHooks(RunHooks[Any]):
+    """The run hooks that are added to every run, to nudge and stop it.
+
+    They report no steps. That is left to the trace, so that a setting to leave text out of traces is respected.
+    """
 
     def __init__(self, conversation: object, config: object, theirs: RunHooksBase[Any, Any] | None) -> None:
         self._conversation = conversation
@@ -105,7 +108,7 @@ class _Steering(RunHooks[Any]):
     async def on_llm_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
-        with shield:
+        with catch_faults:
             if workflow := _find(context):
                 workflow.is_steered, workflow.awaits_approval = True, False
             if run := workflow.run if workflow else current():
@@ -115,7 +118,7 @@ class _Steering(RunHooks[Any]):
                     _steer(run, agent, shown, input_items)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
-        with shield:
+        with catch_faults:
             if (span := get_current_span()) and (workflow := workflows.get(span.trace_id)):
                 workflow.executing.add(span.span_id)
 
@@ -128,18 +131,18 @@ async def _call_both(first: Any, second: Any, *args: Any, **kwargs: Any) -> None
 def _steer(run: Recorder, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]) -> None:
     run.can_stop = True
     run.check()
-    instruct(run, agent.name, system_prompt, agent.tools)
-    # The list is made anew for each call, and is the one that the model gets.
+    report_instructions(run, agent.name, system_prompt, agent.tools)
+    # The SDK builds this list for each call and passes it to the model, so changing it leaves the history alone.
     input_items[:] = advised(run, agent.name, input_items, append_to_item) or input_items
 
 
 def _add_steering(run: Any, _: object, args: Any, options: dict[str, Any]) -> Any:
-    with shield:
+    with catch_faults:
         theirs = options.get("hooks")
-        # Anything else is left for the SDK to refuse.
+        # Any other value is invalid, and is passed on unchanged so that the SDK raises its own error.
         if theirs is None or isinstance(theirs, RunHooksBase):
             conversation = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
-            options = {**options, "hooks": _Steering(conversation, options.get("run_config"), theirs)}
+            options = {**options, "hooks": _SteeringHooks(conversation, options.get("run_config"), theirs)}
     return run(*args, **options)
 
 
@@ -157,7 +160,7 @@ def _find(context: RunContextWrapper[Any]) -> Workflow | None:
 def _start_untraced(context: RunContextWrapper[Any], agent: Agent[Any]) -> Workflow:
     key = id(context.usage)
     workflow = workflows[key] = Workflow(agent.name, None)
-    # No hook is called when a run raises.
+    # No hook is called when a run raises, so the run is ended when the SDK lets go of its usage counter.
     weakref.finalize(context.usage, _end_untraced, key, workflow, None).atexit = False
     return workflow
 
@@ -176,7 +179,7 @@ def _model_key(context: RunContextWrapper[Any]) -> str | int:
 def _built_in_arguments(workflow: Workflow, tool: Tool) -> str | None:
     """Hooks are not told the arguments of a built-in tool, such as the shell. Its calls run in the reply's order."""
     names = tool.name, field(tool, "type")
-    call_id = next((call_id for call_id, asked in workflow.requested.items() if asked.tool in names), None)
+    call_id = next((call_id for call_id, request in workflow.requested.items() if request.tool in names), None)
     return None if call_id is None else workflow.requested.pop(call_id).args
 
 

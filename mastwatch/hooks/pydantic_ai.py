@@ -24,17 +24,17 @@ from pydantic_ai.models import ModelRequestContext
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import shield, shielded
+from mastwatch.hooks._shield import catch_faults, catches_faults
 from mastwatch.hooks._values import snapshot
 from mastwatch.providers.usage import Usage
 
 __all__ = ["Hook"]
 
 _reported: set[str | None] = set()
-"""The ids of the agent runs that a hook is reporting now, so that a second hook keeps quiet."""
+"""The ids of the agent runs that are being reported. If the hook was added twice, the second skips these."""
 
 
 class Hook(AbstractCapability[Any]):
@@ -47,7 +47,7 @@ class Hook(AbstractCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         conversation = ctx.conversation_id
-        with shield:
+        with catch_faults:
             if ctx.run_id not in _reported:
                 agent = self._agent = (ctx.agent and ctx.agent.name) or self._agent
                 task = text_of(ctx.prompt) or None
@@ -77,7 +77,7 @@ class Hook(AbstractCapability[Any]):
         invocation = self._invocation
         if invocation is None or (call := self._start_model(invocation, request_context)) is None:
             return await handler(request_context)
-        with shield:
+        with catch_faults:
             if messages := advised(invocation.run, self._agent, request_context.messages, _append):
                 request_context = replace(request_context, messages=messages)
         with call:
@@ -107,29 +107,30 @@ class Hook(AbstractCapability[Any]):
             invocation.calls.pop(call.tool_call_id)
         return result
 
-    @shielded
+    @catches_faults
     def _start_model(self, invocation: Invocation, request: ModelRequestContext) -> Call:
         messages = request.messages
-        # A call to an unknown tool, with bad arguments or that a person denied is answered without being executed.
+        # Some calls get a result without being executed: those to an unknown tool, those with invalid arguments, and
+        # those that a person denied.
         for part in messages[-1].parts if messages else ():
             if isinstance(part, RetryPromptPart | ToolReturnPart):
                 failed = isinstance(part, RetryPromptPart) or part.outcome != "success"
-                invocation.answer(part.tool_call_id, part.content, error=failed)
+                invocation.report_unexecuted(part.tool_call_id, part.content, error=failed)
         invocation.requested.clear()
         invocation.run.check()
         instructions = getattr(messages[-1], "instructions", None) if messages else None
         system = [part.content for part in messages[0].parts if isinstance(part, SystemPromptPart)] if messages else []
         tools = request.model_request_parameters.function_tools
-        instruct(invocation.run, self._agent, text_of([*system, instructions]), tools)
+        report_instructions(invocation.run, self._agent, text_of([*system, instructions]), tools)
         input_size = size(messages) + size(instructions)
         return invocation.run.start_model(self._agent, request.model.model_name, input_size=input_size)
 
-    @shielded
+    @catches_faults
     def _end_model(
         self, invocation: Invocation, call: Call, request: ModelRequestContext, response: ModelResponse
     ) -> None:
         for part in response.tool_calls:
-            invocation.ask(self._agent, part.tool_name, part.args, part.tool_call_id)
+            invocation.note_request(self._agent, part.tool_name, part.args, part.tool_call_id)
         # Structured output arrives as a call to a tool that does not exist. It is the agent's answer.
         output_tools = {tool.name for tool in request.model_request_parameters.output_tools}
         answers = [snapshot(part.args) for part in response.tool_calls if part.tool_name in output_tools]
@@ -146,5 +147,5 @@ class Hook(AbstractCapability[Any]):
 
 
 def _append(message: ModelMessage, text: str) -> ModelMessage | None:
-    """A result may be any object, so the text is a part of its own after the results."""
+    """Add the text as a separate part after the tool results, because a result need not be a string."""
     return replace(message, parts=[*message.parts, UserPromptPart(text)]) if isinstance(message, ModelRequest) else None

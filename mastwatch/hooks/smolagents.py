@@ -16,10 +16,10 @@ from smolagents import AgentMaxStepsError, ChatMessage, FinalAnswerStep, MultiSt
 
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import size, system_prompt, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, end_tool, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, end_tool, enter, report_instructions
 from mastwatch.hooks._recorder import Call
 from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import shield, shielded, stop_in
+from mastwatch.hooks._shield import catch_faults, catches_faults, stop_in
 from mastwatch.providers.advice import with_text
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.values import field
@@ -44,7 +44,7 @@ def _watch(agent: Any) -> _Watcher:
 
 
 class _Watcher:
-    """An agent keeps its memory in itself, and so has one invocation at a time."""
+    """Wraps one agent. An agent stores its own history, so it has only one invocation at a time."""
 
     def __init__(self, agent: Any) -> None:
         self._agent, self._name = agent, agent.name or "agent"
@@ -83,7 +83,7 @@ class _Watcher:
 
     @contextmanager
     def _invoked(self, task: str) -> Iterator[Invocation]:
-        # A manager's code runs on a thread that has none of its context.
+        # A manager's code runs on a thread that does not inherit its context, so the manager's call is entered here.
         if self._manager and self._manager._code_call:
             enter(self._manager._code_call)
         invocation = self._invocation = Invocation(self._name, task, agent=self._name)
@@ -99,27 +99,27 @@ class _Watcher:
             self._invocation = None
         invocation.end(self._ran_out_of_steps())
 
-    @shielded
+    @catches_faults
     def _ran_out_of_steps(self) -> AgentMaxStepsError | None:
-        """An agent that has used all its steps raises nothing. It has the model write an answer, and returns that."""
+        """Return the error of an agent that used all its steps. Such an agent returns an answer and raises nothing."""
         error = field(next(reversed(self._agent.memory.steps), None), "error")
         return error if isinstance(error, AgentMaxStepsError) else None
 
-    @shielded
+    @catches_faults
     def _report_answer(self, invocation: Invocation, answer: object) -> None:
         if answer is not None and str(answer) != invocation.run.last_text:
             invocation.run.message(self._name, answer)
 
-    @shielded
+    @catches_faults
     def start_model(self, messages: list[Any], model: object) -> tuple[Call, list[Any]] | None:
         if self._invocation is None:
             return None
         run, agent = self._invocation.run, self._agent
         run.check()
-        instruct(
+        report_instructions(
             run, self._name, agent.memory.system_prompt.system_prompt, {**agent.tools, **agent.managed_agents}.values()
         )
-        # A call that plans has a prompt of its own, and is given a summary of the history.
+        # A planning call has a different prompt and only a summary of the history, so it gets no input size or advice.
         is_step = system_prompt(messages) == agent.memory.system_prompt.system_prompt
         call = run.start_model(self._name, model, input_size=size(messages) if is_step else None)
         return call, (is_step and advised(run, self._name, messages, _append)) or messages
@@ -142,7 +142,7 @@ class _Watcher:
                 outcome = execute(code)
         finally:
             self._code_call = None
-        with shield:
+        with catch_faults:
             call.end_tool(f"{outcome.logs}{'' if outcome.output is None else outcome.output}")
         return outcome
 
@@ -153,7 +153,7 @@ def _append(message: Any, text: str) -> Any:
     return None
 
 
-@shielded
+@catches_faults
 def _end_model(call: Call, reply: Any) -> None:
     outcome = reply_outcome(reply.raw)
     if not outcome["input_tokens"] and (usage := reply.token_usage):
@@ -187,7 +187,7 @@ class _Model(_Proxy):
 
     @property
     def generate_stream(self) -> Callable[..., Iterator[Any]]:
-        """An agent streams only if its model has this method."""
+        """This is a property so that it is missing when the model lacks it. An agent streams only if it is present."""
         return functools.partial(self._stream, self.__wrapped__.generate_stream)
 
     def _stream(self, stream: Callable[..., Any], messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -199,5 +199,5 @@ class _Model(_Proxy):
             for delta in stream(messages, *args, **kwargs):
                 deltas.append(delta)
                 yield delta
-        with shield:
+        with catch_faults:
             _end_model(call, agglomerate_stream_deltas(deltas))

@@ -14,10 +14,10 @@ from strands import hooks
 from mastwatch.handoffs import is_handoff_name
 from mastwatch.hooks._advised import advised
 from mastwatch.hooks._content import result_of, size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, instruct
+from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
 from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import shielded, stop_in
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._shield import catches_faults, stop_in
+from mastwatch.hooks._table import CappedTable
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 
@@ -26,10 +26,10 @@ __all__ = ["Hook"]
 _MODEL = object()
 _hooked: weakref.WeakSet[Any] = weakref.WeakSet()
 """The registries that have the callbacks, so that a second hook adds none."""
-_invocations: Table[int, Invocation] = Table()
-"""By the `id` of an agent or team, each of which takes one invocation at a time."""
-_teams: Table[int, Invocation] = Table()
-"""By the `id` of a member that is taking its turn."""
+_invocations: CappedTable[int, Invocation] = CappedTable()
+"""The open invocations, by the `id` of their agent or team. Each has only one invocation at a time."""
+_teams: CappedTable[int, Invocation] = CappedTable()
+"""The team's invocation, by the `id` of each member that is taking its turn."""
 
 
 class Hook(hooks.HookProvider):  # type: ignore[misc]
@@ -37,12 +37,12 @@ class Hook(hooks.HookProvider):  # type: ignore[misc]
         if registry not in _hooked:
             _hooked.add(registry)
             for event, callback in _CALLBACKS.items():
-                registry.add_callback(event, shielded(callback))
+                registry.add_callback(event, catches_faults(callback))
 
 
 def _start(owner: Any, name: str, task: object, agent: str | None = None, **identity: Any) -> None:
     team = _teams.get(id(owner))
-    # A member's task is the team's, with what the others have said.
+    # A member's task is only the team's task plus what the others have said, so it is not reported as user input.
     task, within = (None, team.run) if team else (task, None)
     _invocations[id(owner)] = Invocation(name, task, agent=agent, within=within, resumes=weakref.ref(owner), **identity)
 
@@ -54,7 +54,7 @@ def _finish(owner: Any, *, interrupted: bool, error: BaseException | None) -> No
     if not interrupted:
         invocation.end(stop or error)
     elif id(owner) in _teams:
-        invocation.set_aside(weakref.ref(owner))
+        invocation.suspend(weakref.ref(owner))
     else:
         invocation.pause(weakref.ref(owner))
     # Strands wraps what a hook raises in an error of its own.
@@ -70,7 +70,7 @@ def _before_agent(event: Any) -> None:
 
 
 def _after_agent(event: Any) -> None:
-    # The event has no error, but is sent while that is being handled.
+    # The event does not carry the error, but it is sent while that error is being handled.
     error = sys.exception() if event.result is None else None
     _finish(event.agent, interrupted=field(event.result, "stop_reason") == "interrupt", error=error)
 
@@ -98,7 +98,7 @@ def _after_team(event: Any) -> None:
     team, error = event.source, sys.exception()
     status = (field(team.state, "completion_status") or team.state.status).value
     if status == "failed" and error is None and (invocation := _invocations.get(id(team))):
-        # A swarm returns a member's exception, and so a stop, as a mere status.
+        # A swarm turns a member's exception into a failed status. Check whether that exception was a stop.
         try:
             invocation.run.check()
             error = RuntimeError("the team failed")
@@ -112,9 +112,9 @@ def _before_model(event: Any) -> None:
     if invocation := _invocations.get(id(agent)):
         run = invocation.run
         run.check()
-        instruct(run, agent.name, agent.system_prompt, agent.tool_registry.get_all_tools_config().values())
+        report_instructions(run, agent.name, agent.system_prompt, agent.tool_registry.get_all_tools_config().values())
         input_size = size(agent.messages) + size(agent.system_prompt)
-        # The model is given a copy of the agent's own history, so the advice stays there.
+        # The model gets a copy of the agent's history, so the advice must be put into that history, where it stays.
         if messages := advised(run, agent.name, agent.messages, _append):
             agent.messages[:] = messages
         model = field(agent.model.get_config(), "model_id")

@@ -1,6 +1,6 @@
-"""Keys that their issuers give a shape of their own. The shapes are Gitleaks' (see gitleaks.LICENSE).
+"""API keys that can be recognised by their format alone. The patterns come from Gitleaks (see gitleaks.LICENSE).
 
-To take a newer release's: `python -m mastwatch.privacy.known_keys path/to/gitleaks/config/gitleaks.toml`.
+To update them: `python -m mastwatch.privacy.known_keys path/to/gitleaks/config/gitleaks.toml`.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ class KnownKey(msgspec.Struct, omit_defaults=True):
     id: str
     regex: str
     keywords: list[str]
-    """The text must hold one of them, in any case."""
+    """The pattern is tried only on a text that contains one of these, in upper or lower case."""
     entropy: float = 0.0
     unless: list[str] = []
-    """Shapes that match and are not keys."""
+    """Patterns for strings that match `regex` but are not keys."""
 
     def is_key(self, candidate: str) -> bool:
         shares = [count / len(candidate) for count in Counter(candidate).values()]
@@ -37,7 +37,7 @@ def load() -> list[KnownKey]:
 
 
 def convert(config: str) -> list[KnownKey]:
-    """Return the rules that go by a key's own shape. `secrets.py` covers those that go by a name or a place."""
+    """Return the Gitleaks rules that match a key's format. `secrets.py` covers those that rely on a name or context."""
     keys = []
     for rule in tomllib.loads(config)["rules"]:
         if "path" in rule or ":{1,3}=" in rule["regex"] or rule["id"].startswith(("curl-", "private-key")):

@@ -1,8 +1,9 @@
-"""What stands in for redacted text.
+"""The markers that replace redacted text, such as `[redacted:7c41e09b]`.
 
-A marker keeps different texts apart, or three passwords would look like one call repeated. It is also the same each
-time that a job is launched, or a job that keeps being relaunched would look like new work. And it must not let its
-reader confirm a guess at the text. Every marker looks like an id, because as a word it would pass for new information.
+Different texts get different markers, or three calls with different passwords would look like one call repeated. A job
+gets the same markers each time that it is launched, or a job that keeps being relaunched would look like new work. A
+marker must not let its reader confirm a guess at the text. It looks like an id, because the detectors ignore ids but
+would count a new word as progress.
 """
 
 from __future__ import annotations
@@ -28,7 +29,11 @@ _next_number = itertools.count()
 
 
 def credential_marker(secret: str) -> str:
-    """Number the secrets in the order in which this process meets them, so that no key can test a guess at one."""
+    """Return a marker made from the order in which this process first saw the secret.
+
+    Nothing in it depends on the secret's text, so nobody can use it to test a guess. Once too many secrets have been
+    numbered, the marker is a hash under a random key that never leaves the process.
+    """
     digest = _digest(secret, _PROCESS_KEY, size=16)
     if digest not in _numbers and len(_numbers) < _MAX_NUMBERED_SECRETS:
         _numbers.setdefault(digest, next(_next_number))
@@ -72,7 +77,7 @@ def _stored_key(state_home: str) -> bytes:
 
 
 def _create(path: Path) -> None:
-    """Processes that start together must agree on one key, so a finished file is linked into place."""
+    """Write the key to a temporary file and link that into place, so that processes which start together agree."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):
         draft.write(os.urandom(_KEY_BYTES))

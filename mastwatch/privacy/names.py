@@ -1,4 +1,4 @@
-"""The names under which secrets are kept, as patterns for RE2 and as tests of a label."""
+"""Words that name a secret, such as "password" or "api_key": as RE2 patterns, and as tests for a label."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 
 from mastwatch.privacy.values import is_plain
 
-# These two are also the endings of ordinary words, so they must stand alone.
+# These two words for password are also the endings of ordinary words, so they match only as whole words.
 _WHOLE_WORDS = ("senha", "heslo")
 _ASCII_WORDS = (
     *("passwort", "kennwort", "mot[ _]de[ _]passe", "contrasena", "wachtwoord", "adgangskode", "passord"),
@@ -20,7 +20,8 @@ _OTHER_WORDS = (
 _SPELLINGS = sorted({spelt for word in _OTHER_WORDS for spelt in (word, word.capitalize(), word.upper())})
 _FULL_WIDTH_SIGNS = {"\N{FULLWIDTH COLON}": ":", "\N{FULLWIDTH EQUALS SIGN}": "="}
 
-# Rules search ASCII with one byte for each character. There, each letter of one of `_OTHER_WORDS` is this byte.
+# The rules search an ASCII copy of the text, with one byte for each character. In that copy, each letter of a word from
+# `_OTHER_WORDS` is replaced by this byte.
 _STAND_IN = "\x01"
 _FOLDED = re.compile("|".join((*_SPELLINGS, *_FULL_WIDTH_SIGNS)))
 _ESCAPED_IN_JSON = (re.escape(json.dumps(spelt)[1:-1]).replace("\\\\", r"\\+") for spelt in _SPELLINGS)
@@ -38,7 +39,7 @@ PASSWORD = "|".join(
 )
 _KEY_KINDS = "api|access|account|app|auth|client|encryption|license|master|private|secret|shared|signing|subscription"
 NAME = rf"(?i:({PASSWORD})|(secrets?)|token|credentials?|(?:{_KEY_KINDS})[ _-]?keys?|(authorization)|(cookies?))"
-"""Any secret's name. Its four groups match a password, a "secret", an `Authorization` header and a cookie."""
+"""Matches the name of any secret. Its groups match a password, "secret", an `Authorization` header and a cookie."""
 
 SHORTEST_SECRET, SHORTEST_TOKEN = 6, 8
 LONGEST_LABEL = 80
@@ -49,7 +50,7 @@ _NO_VALUE = re.compile(r"(?i:null|none|nan|true|false|n/a)|[-=:+* ]*")
 
 
 def as_ascii(text: str) -> bytes:
-    """Return one byte for each character, so that positions carry over."""
+    """Return an ASCII copy with one byte for each character, so that a position in it is the same in `text`."""
     if not text.isascii():
         text = _FOLDED.sub(lambda found: _FULL_WIDTH_SIGNS.get(found[0]) or _STAND_IN * len(found[0]), text)
     return text.encode("ascii", "replace")
@@ -65,7 +66,10 @@ def names_secret(label: str) -> bool:
 
 
 def is_secret_under(label: str, value: str) -> bool:
-    """Any word may be a password. Under `token` or `key`, a short or plain word is more likely to be data."""
+    """Whether a value is a secret, given a label that names one.
+
+    Any value may be a password. Under a label such as `token`, a short value or an ordinary word is more likely data.
+    """
     if _NO_VALUE.fullmatch(value):
         return False
     return mentions_password(label) or (len(value) >= SHORTEST_TOKEN and not is_plain(value))

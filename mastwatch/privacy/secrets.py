@@ -1,7 +1,7 @@
-"""Find credentials in text, in linear time: by their own shape, by their name, or by their place.
+"""Find credentials in text, in linear time: by their format, by a name next to them, or by their context.
 
-Each rule is an RE2 pattern that finds a candidate, and a function that decides what of it is secret. One pass of
-all the rules' cues together shows which rules a text needs, and nearly always that is none.
+Each rule has an RE2 pattern that finds a candidate, and a function that decides which part of it is secret. Each also
+has a prefilter. One pass with all the prefilters shows which rules to try on a text, and usually that is none.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from mastwatch.privacy.names import NAME, NON_ASCII_PASSWORD, PASSWORD, SHORTEST
 from mastwatch.privacy.structures import secrets_in_structures
 from mastwatch.privacy.tables import secrets_in_table
 from mastwatch.privacy.user_patterns import user_pattern
-from mastwatch.privacy.values import Span, is_chosen, is_plain, is_random, values_at
+from mastwatch.privacy.values import Span, could_be_password, is_plain, is_random, values_at
 
 _MAX_MEMORY = 32 << 20
 _NOTHING = r"[^\x00-\xff]"
@@ -30,30 +30,33 @@ _COMMON_KEYWORD = re.compile(r"[a-z][a-z.]")
 class _Rule(NamedTuple):
     pattern: str
     secrets: Callable[[str, Any], list[Span]]
-    """Takes the text and the pattern's match in it. The search goes on after the last span, even an empty one."""
+    """Takes the text and a match, and returns the secrets' spans.
+
+    The search continues after the last span, so an empty span can be returned to skip text that has been read.
+    """
     keywords: str = ""
-    """A pattern that the text must match too. Many rules' wildcards together would cost RE2 far more states."""
+    """A simpler pattern to use as the prefilter. Combining many rules' wildcards would cost RE2 far more states."""
 
     @property
-    def cue(self) -> str:
-        """What a text must hold for the rule to be tried, unless the text mentions a password.
+    def prefilter(self) -> str:
+        """The pattern that a text must match for this rule to be tried, unless the text mentions a password.
 
-        The words for a password are many and rare. Searching for them once, and not within every cue, keeps RE2's
-        automaton small enough to stay in its cache.
+        The many words for password are left out, and are searched for once. Repeating them in every prefilter would
+        make RE2's automaton too large for its cache.
         """
         return (self.keywords or self.pattern).replace(PASSWORD, _NOTHING)
 
 
 _QUOTE = r"""\\*["'`]"""
 _GAP = r"(?:\s|\\+[nrt])*"
-_SIGN = rf"(?:{_QUOTE})?\]?(?:[ \t]|\\+t)*(?:=>|:=|=|:|\\+uff1[aAdD])"
+_ASSIGN = rf"(?:{_QUOTE})?\]?(?:[ \t]|\\+t)*(?:=>|:=|=|:|\\+uff1[aAdD])"
 _NEXT_KEY = rf"(?:{_QUOTE})?,?{_GAP}(?:{_QUOTE})?"
 _SEPARATORS = (
     r"(?:: *| +)[A-Za-z][\w\[\]|.]*(?: \| \w+)* += *",  # password: str = ...
-    rf"{_SIGN} *[|>][+-]?(?:\r?\n|\\+n){_GAP}",  # a block in YAML
-    rf"{_SIGN}(?:[ \t]|\\+t)*",
-    rf"{_NEXT_KEY}(?:(?i:name|type){_SIGN} *(?:{_QUOTE})?\w+{_NEXT_KEY})?(?i:\w*value){_SIGN} *",  # name, then value
-    rf"{_QUOTE},{_GAP}{_QUOTE}text{_SIGN} *",  # what a browser is to type into a field
+    rf"{_ASSIGN} *[|>][+-]?(?:\r?\n|\\+n){_GAP}",  # a block in YAML
+    rf"{_ASSIGN}(?:[ \t]|\\+t)*",
+    rf"{_NEXT_KEY}(?:(?i:name|type){_ASSIGN} *(?:{_QUOTE})?\w+{_NEXT_KEY})?(?i:\w*value){_ASSIGN} *",  # name, value
+    rf"{_QUOTE},{_GAP}{_QUOTE}text{_ASSIGN} *",  # what a browser is to type into a field
     rf"</\w+>{_GAP}<(?:value|string)>",
 )
 _FILLER = r"(?:\\[nrt]|&\w+;|%[0-9A-F]{2}|(?:\\u001b|\x1b)\[[0-9;]*m|\W)"
@@ -61,10 +64,10 @@ _FILLER = r"(?:\\[nrt]|&\w+;|%[0-9A-F]{2}|(?:\\u001b|\x1b)\[[0-9;]*m|\W)"
 
 
 def _named_value(text: str, match: Any, start: int | None = None) -> list[Span]:
-    """What follows a secret's name. The groups are those of `NAME`. By default it starts where the match ends."""
+    """Return the value after a secret's name. It begins at `start`, or else where the match of `NAME` ends."""
     is_password, is_secret, is_header, is_cookie = (match.start(group) >= 0 for group in range(1, 5))
     at = match.end() if start is None else start
-    # A comparison, a path in C++, or the shell's working directory.
+    # These are not assignments: a comparison (`==`), a C++ scope (`::`), and the shell's working directory.
     if text.startswith(("=", ":"), at) or text[match.start() : at + 1].upper() == "PWD=/":
         return []
     shortest = 1 if is_password else SHORTEST_SECRET if is_secret else SHORTEST_TOKEN
@@ -74,12 +77,12 @@ def _named_value(text: str, match: Any, start: int | None = None) -> list[Span]:
 
 
 def _paired_value(text: str, match: Any) -> list[Span]:
-    """`("password", "email")` may as well be a list of names."""
+    """Return the second string of a pair, unless it is an ordinary word, as in the list `("password", "email")`."""
     return [(a, b) for a, b in values_at(text, match.start(5)) if b - a >= SHORTEST_SECRET and not is_plain(text[a:b])]
 
 
 def _flag_value(text: str, match: Any, start: int | None = None) -> list[Span]:
-    """What follows a flag such as `--password`, unless that is the next flag."""
+    """Return the value after a flag such as `--password`, unless what follows is the next flag."""
     return [span for span in _named_value(text, match, start) if not text.startswith("-", span[0])]
 
 
@@ -92,11 +95,13 @@ def _typed_value(text: str, match: Any) -> list[Span]:
 
 
 def _structured_values(text: str, _: Any) -> list[Span]:
-    """This reads all of the text, so the empty span at its end keeps it from being run again."""
+    """Search the whole text's structures. The empty span at the end keeps the rule from running a second time."""
     return [*secrets_in_structures(text), (len(text), len(text))]
 
 
 def _last_group(test: Callable[[str], object] = bool) -> Callable[[str, Any], list[Span]]:
+    """Make a rule's function for which the secret is the match's last group, provided that it passes `test`."""
+
     def secrets(text: str, match: Any) -> list[Span]:
         start, end = match.span(match.lastindex)
         return [(start, end)] if test(text[start:end]) else []
@@ -108,7 +113,7 @@ _ID_NAME = re.compile(r"(?:[\W_][Ii][Dd]|Id|ID)\W*\Z")
 
 
 def _random_word(text: str, match: Any) -> list[Span]:
-    """In `bad token, request id: 7f3a...` it is an id, which must stay one for the detectors to pass it over."""
+    """Return a random-looking word, unless it is labelled as an id, as in `bad token, request id: 7f3a...`."""
     start, end = match.span(match.lastindex)
     is_id = _ID_NAME.search(text, max(match.start(), start - 20), start)
     return [(start, end)] if is_random(text[start:end]) and not is_id else []
@@ -116,11 +121,11 @@ def _random_word(text: str, match: Any) -> list[Span]:
 
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}+|(-----END)")
 _MAX_GAP = 200
-"""Between a key's lines there may be line numbers, a file's name or quotes."""
+"""The most characters between two lines of a private key, such as line numbers, a file's name or quotes."""
 
 
 def _private_key(text: str, match: Any) -> list[Span]:
-    """A key that was cut short has no last line, so it goes on for as long as lines in its alphabet follow."""
+    """Return the body of a PEM key. A truncated key has no END line, so it ends with its last line of base64."""
     start = end = match.end()
     while line := _KEY_LINE.search(text, end, end + _MAX_GAP):
         if line[1]:
@@ -131,13 +136,13 @@ def _private_key(text: str, match: Any) -> list[Span]:
 
 _STARTS_WORD = r"(?:^|[^\w-]|\\[nrt])"
 _WORD = r"""[^\s"'\\]"""
-# As web frameworks spell it. An agent's `session_id` or `sessionId` is an ordinary id.
+# The names that web frameworks give a session cookie. An agent's `session_id` or `sessionId` is an ordinary id.
 _SESSION_COOKIE = r"sessionid|SESSIONID|SESSID|NET_SessionId|connect\.sid"
 _LONG_WORD = r"(\w[\w+/=~-]{15,})"
-_TYPED = r"[A-Za-z0-9!@#$%^*+~?-]"
-_THEN = rf"(?: |{_QUOTE}, ?{_QUOTE})"
+_PASSWORD_CHAR = r"[A-Za-z0-9!@#$%^*+~?-]"
+_NEXT_ARG = rf"(?: |{_QUOTE}, ?{_QUOTE})"
 """What separates a command's arguments, on one line or in a list."""
-_FLAGS = rf"{_THEN}(?:[^\n|;&]*{_THEN})?"
+_FLAGS = rf"{_NEXT_ARG}(?:[^\n|;&]*{_NEXT_ARG})?"
 _READS_PASSWORD = r"(?:--password-stdin|sudo (?:-\w+ )*-\w*S|chpasswd|passwd --stdin)"
 """The commands that take a password on their standard input."""
 _DELIMITER = r"(?:[,;\t]| ?\||\\+t|  )"
@@ -174,15 +179,15 @@ _RULES = (
     _Rule(rf"<[\w:.-]*{NAME}(?: [^<>]*)?>(?:<!\[CDATA\[)?([^<]+?)(?:\]\]>)?</", _last_group()),
     # Whatever the rest of the name and the separator are, a random word that follows is the secret.
     _Rule(rf"{NAME}[\w-]*{_FILLER}+(?:\w{{1,15}}\W+)?{_LONG_WORD}", _random_word),
-    # After a password's name, so is a word such as people choose.
+    # After a name for a password, a word with letters and a digit is also a secret, such as `hunter2`.
     _Rule(
-        rf"(?:(?i:{PASSWORD})(?:[_0-9A-Z]\w*)?{_FILLER}|(?i:identified by|\b(?:pass|pw){_SIGN})){_FILLER}*"
-        rf"(?:is\W+|\w+\(?{_QUOTE})?((?:[A-Za-z]{_TYPED}*)?[0-9]{_TYPED}*)",
-        _last_group(is_chosen),
+        rf"(?:(?i:{PASSWORD})(?:[_0-9A-Z]\w*)?{_FILLER}|(?i:identified by|\b(?:pass|pw){_ASSIGN})){_FILLER}*"
+        rf"(?:is\W+|\w+\(?{_QUOTE})?((?:[A-Za-z]{_PASSWORD_CHAR}*)?[0-9]{_PASSWORD_CHAR}*)",
+        _last_group(could_be_password),
     ),
-    # These names are too common to go by alone.
+    # These names are common in ordinary data, so their value is a secret only if it looks random.
     _Rule(
-        rf"(?:[A-Z]_(?:KEY|PAT)|[?&]key|{_SESSION_COOKIE}|(?i:auth|jwt|\bpass|\bpw)){_SIGN}{_FILLER}*{_LONG_WORD}",
+        rf"(?:[A-Z]_(?:KEY|PAT)|[?&]key|{_SESSION_COOKIE}|(?i:auth|jwt|\bpass|\bpw)){_ASSIGN}{_FILLER}*{_LONG_WORD}",
         _random_word,
     ),
     _Rule(r"(?i:bearer) +([\w.~+/=-]{16,})", _last_group(lambda word: not is_plain(word))),
@@ -199,13 +204,13 @@ _RULES = (
         _last_group(),
     ),
     _Rule(
-        rf"""[\s"'](?:-u|--(?:proxy-)?user)(?:=|{_THEN})?(?:{_QUOTE})?[\w.@-]*:({_WORD}+)""",
+        rf"""[\s"'](?:-u|--(?:proxy-)?user)(?:=|{_NEXT_ARG})?(?:{_QUOTE})?[\w.@-]*:({_WORD}+)""",
         _last_group(lambda password: not password.isdigit() and not password.startswith(("//", "$"))),
     ),
     _Rule(rf"\b(?:mysql|mariadb)\w*{_FLAGS}-p(?:{_QUOTE})?({_WORD}+)", _last_group()),
     _Rule(
         rf"\b(?:(?:sshpass|login|mongosh){_FLAGS}-p|redis-cli{_FLAGS}-a|sqlcmd{_FLAGS}-P)"
-        rf"{_THEN}?(?:{_QUOTE})?({_WORD}+)",
+        rf"{_NEXT_ARG}?(?:{_QUOTE})?({_WORD}+)",
         _last_group(),
     ),
     _Rule(
@@ -241,7 +246,7 @@ def _known(key: known_keys.KnownKey) -> _Rule:
             start += 2
         return [(start, end)] if key.is_key(text[start:end]) else []
 
-    # A keyword such as `sk` is in most texts, and is part of the key's shape anyway.
+    # A keyword such as `sk` occurs in most texts, so it would filter nothing out. The key's pattern is used instead.
     if any(map(_COMMON_KEYWORD.fullmatch, key.keywords)):
         return _Rule(key.regex, secrets)
     return _Rule(key.regex, secrets, "|".join(f"(?i:{re.escape(keyword)})" for keyword in key.keywords))
@@ -262,33 +267,36 @@ def _compiled(pattern: str) -> Any:
 class Finder:
     def __init__(self) -> None:
         self._rules = [*_RULES, *map(_known, known_keys.load())]
-        self._together = re2.Set.SearchSet(_options(capture=False))
+        self._prefilters = re2.Set.SearchSet(_options(capture=False))
         for rule in self._rules:
-            self._together.Add(rule.cue.encode())
-        self._password_cue = self._together.Add(_ANY_PASSWORD.encode())
-        self._together.Compile()
-        self._about_passwords = {number for number, rule in enumerate(self._rules) if PASSWORD in rule.pattern}
+            self._prefilters.Add(rule.prefilter.encode())
+        self._password_prefilter = self._prefilters.Add(_ANY_PASSWORD.encode())
+        self._prefilters.Compile()
+        self._password_rules = {number for number, rule in enumerate(self._rules) if PASSWORD in rule.pattern}
 
     @functools.cached_property
     def any_candidate(self) -> Any:
-        """One RE2 pattern that matches, in UTF-8 bytes, wherever any rule's cue does."""
-        # In order, so that RE2 merges those that begin alike.
-        cues = sorted(f"(?:{cue})" for cue in (_ANY_PASSWORD, NON_ASCII_PASSWORD, *(rule.cue for rule in self._rules)))
-        return re2.compile("|".join(cues).encode(), _options(capture=False))
+        """One RE2 pattern, for UTF-8 bytes, that matches wherever any rule's prefilter does."""
+        # They are sorted so that RE2 can merge the alternatives that have a common prefix.
+        prefilters = sorted(
+            f"(?:{prefilter})"
+            for prefilter in (_ANY_PASSWORD, NON_ASCII_PASSWORD, *(rule.prefilter for rule in self._rules))
+        )
+        return re2.compile("|".join(prefilters).encode(), _options(capture=False))
 
     def find(self, text: str) -> list[Span]:
         """Return the start and end of each credential. They come in no order and may overlap."""
         data = as_ascii(text)
         spans: list[Span] = []
-        cued = set(self._together.Match(data) or ())
-        if self._password_cue in cued:
-            cued = (cued - {self._password_cue}) | self._about_passwords
-        for number in cued:
+        to_try = set(self._prefilters.Match(data) or ())
+        if self._password_prefilter in to_try:
+            to_try = (to_try - {self._password_prefilter}) | self._password_rules
+        for number in to_try:
             rule, at = self._rules[number], 0
             while match := _compiled(rule.pattern).search(data, at):
                 found = rule.secrets(text, match)
                 spans += [(start, end) for start, end in found if start < end]
-                # A match may end in the character that the next one must follow.
+                # Step back one character, because the last character of this match may be the first of the next.
                 at = max(match.start() + 1, match.end() - 1, *(end for _, end in found))
         return spans
 

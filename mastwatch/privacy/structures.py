@@ -1,6 +1,6 @@
-"""Find the secrets in JSON, or in a literal of Python or JavaScript, that only the structure around them names.
+"""Find secrets in JSON, or in a Python or JavaScript literal, whose name is in another field or a header row.
 
-The text need not be valid or whole, and a structure may be inside a string, so this reads it without a JSON library.
+The text may be invalid or truncated, and one structure may be inside a string of another, so no JSON library is used.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ def _containers(text: str, at: int, end: int, string_depth: int) -> Iterator[_Co
 
 
 def _labelled_values(text: str, container: _Container) -> Iterator[Span]:
-    """As in `{"element": "Password input", "text": "..."}`, in any order and with any fields between."""
+    """Yield each value whose sibling field names a secret, as in `{"element": "Password input", "text": "..."}`."""
     fields = [(key, value) for key, value in container.items if key and isinstance(value, tuple)]
     labels = (text[slice(*span)] for key, span in fields if _LABEL_KEY.search(key))
     label = next((label for label in labels if mentions_password(label) or names_secret(label)), None)
@@ -86,7 +86,7 @@ def _labelled_values(text: str, container: _Container) -> Iterator[Span]:
 
 
 def _column_values(text: str, container: _Container) -> Iterator[Span]:
-    """As in `{"columns": [...], "rows": [[...], ...]}`, or in a list of rows of which the first is the heading."""
+    """Yield the cells of secret columns, in `{"columns": [...], "rows": [...]}` or in rows under a header row."""
     lists = [value for _, value in container.items if isinstance(value, _Container)]
     if len(lists) < 2:
         return

@@ -1,4 +1,4 @@
-"""Find the cells under a secret's name in a table of text: CSV, TSV, Markdown, or what a database client prints."""
+"""Find the cells of secret columns in a text table: CSV, TSV, Markdown, or the output of a database client."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ _DELIMITERS = [re.compile(each) for each in (r"\|", r"\t|(?<!\\)\\++t", ",", ";"
 _QUOTED_CELL = re.compile(r' *+\\*+"[^"]*+"')
 _HEADING = re.compile(r"[^\W\d][\w .?-]{0,39}|")
 _RULE_LINE = re.compile(r"[-=+|: ]++")
-# Unlike a heading in CSV, these are indented, end in a comma, or have several words after a comma and a space.
+# Matches lines of prose or code, which differ from a CSV header: they are indented, end in a comma, or have several
+# words after a comma and a space.
 _PROSE_OR_CODE = re.compile(r"\A\s|[,;] ?\Z|[,;] \w++ \w")
 _PADDING = " \"'`\\"
 _STRING_START = re.compile(r""".*[:\[{] ?\\*+["']""")
@@ -23,7 +24,7 @@ _MAX_HEADING_CHARS = 1_000
 
 
 def secrets_in_table(text: str, at: int) -> list[Span]:
-    """Take the line around position `at` for a table's heading. An empty span says how far the text was read."""
+    """Return the secret cells of the table whose header is the line at `at`, then an empty span at its end."""
     earliest = max(0, at - _MAX_HEADING_CHARS)
     start = max((found.end() for found in _LINE_BREAK.finditer(text, earliest, at)), default=earliest)
     lines = _lines(text, start)

@@ -12,7 +12,8 @@ import re2
 logger = logging.getLogger("mastwatch")
 
 _TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|\[\^?\]?|\]|\{,(?=\d+\})", re.DOTALL)
-# RE2's classes are ASCII. `\pL` would be exact for `\w`, but is too large to repeat.
+# RE2's `\w`, `\d` and `\s` match only ASCII, so they are widened to be like Python's. `\pL` would be exact for `\w`,
+# but compiles to a program that is too large when it is repeated.
 _CLASSES = {
     r"\w": r"\w\x{C0}-\x{1FFF}\x{2C00}-\x{2DFF}\x{3040}-\x{D7FF}\x{FF10}-\x{FF19}",
     r"\d": r"\p{Nd}",
@@ -26,12 +27,13 @@ class UserPattern:
         """Raises `re.error` for what is not a regular expression."""
         self.regex: Any = re.compile(pattern)
         self.in_lines: Any = None
-        """An RE2 pattern that matches in many texts joined as lines, at least wherever this one does in any."""
+        """An RE2 pattern for searching many texts joined by line breaks. It finds every text that `regex` would match.
+        """
         options = re2.Options()
         options.log_errors = False
         translated = _for_re2(pattern)
         try:
-            # RE2 has no word boundary beside a letter outside ASCII, and would miss the word in silence.
+            # RE2 sees no word boundary next to a letter outside ASCII, so it would silently miss such a word.
             if r"\b" in pattern and not pattern.isascii():
                 raise re2.error(b"a word boundary beside text outside ASCII")
             self.regex = re2.compile(translated, options)

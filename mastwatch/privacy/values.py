@@ -1,4 +1,4 @@
-"""Find where a secret value ends, given where its name says that it starts. Every scan here is bounded."""
+"""Find where a secret value ends, given where it starts. Every search here has a length limit."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import re
 Span = tuple[int, int]
 
 _MAX_VALUE_CHARS = 8000
-_SHORTEST_CHOSEN = 7
+_SHORTEST_PASSWORD = 7
 _FIELD_NAME = re.compile("(?i:password)[0-9]")
-# In `print("Password:", value)` the quote closes.
+# A quote that is followed by a comma and a space closes a string, as in `print("Password:", value)`.
 _OPENING_QUOTE = re.compile(r"""[bfru@]?(\\{0,15})("{3}|'{3}|["'](?!, )|`(?![ .,]))""")
 _QUOTE_OR_BREAK = re.compile(r"""(?<!\\)(\\*+)(["'`\n])""")
 _CODE = re.compile(r"[\w.]{1,80}[(\[]|(?:none|null|true|false|str|string|self|this)\b|[$<{\[(*`]", re.IGNORECASE)
@@ -48,19 +48,19 @@ def values_at(text: str, at: int, *, whole_line: bool = False) -> list[Span]:
 
 
 def is_plain(value: str) -> bool:
-    """Say whether this is only words, as prose and the names of fields are."""
+    """Whether the value consists only of ordinary words, as prose and field names do."""
     return _PLAIN_WORDS.fullmatch(value) is not None
 
 
 def is_random(value: str) -> bool:
-    """Random letters and digits change between cases and digits more often than any name does."""
+    """Whether the value looks random: it switches between lower case, upper case and digits more than names do."""
     changes = len(_CHANGE_OF_CLASS.findall(value))
     return changes >= len(value) * (0.25 if any(map(str.isdigit, value)) else 0.5)
 
 
-def is_chosen(word: str) -> bool:
+def could_be_password(word: str) -> bool:
     """Say whether a word with a digit could be a password, as `hunter2` could and `sha256` or `password2` could not."""
-    return len(word) >= _SHORTEST_CHOSEN and sum(map(str.isalpha, word)) > 2 and not _FIELD_NAME.fullmatch(word)
+    return len(word) >= _SHORTEST_PASSWORD and sum(map(str.isalpha, word)) > 2 and not _FIELD_NAME.fullmatch(word)
 
 
 def quoted(text: str, at: int) -> tuple[Span, int] | None:

@@ -11,7 +11,7 @@ import copy
 import msgspec
 
 from mastwatch.events import Event, as_text
-from mastwatch.hooks._exchange import Asked, Exchange
+from mastwatch.hooks._exchange import Exchange, PendingToolCall
 from mastwatch.hooks._recorder import Call, Recorder
 from mastwatch.hooks._scope import begin
 from mastwatch.hooks._shield import RunStopped
@@ -58,7 +58,7 @@ class ProxiedExchange(Exchange):
         conversation.tools = hash_of(request.tools) if request.has_tools else ""
         return conversation
 
-    def enter_run(self, request: Request, said: str) -> Recorder:
+    def enter_run(self, request: Request, user_text: str) -> Recorder:
         conversation, own = self.conversation, self.conversation.live
         live = own if own and (own.recorder or own.stop_reason) else self._runs.of_session(self._session_key)
         if live and live.stop_reason is not None:
@@ -67,12 +67,12 @@ class ProxiedExchange(Exchange):
             self.fail(stop)
             raise stop
         if live is None:
-            live = self._open_run(request, said)
+            live = self._open_run(request, user_text)
         elif live is own:
             self.run = live.join(conversation)
-            self._report_input(request, "" if self.is_resent else said, conversation)
+            self._report_input(request, "" if self.is_resent else user_text, conversation)
         else:
-            self._join_session(live, request, said)
+            self._join_session(live, request, user_text)
         # A first request with no tools may be a side call that came before the agent's own, so it leads no session.
         if self._session_key and (conversation.tools or self._caller.run or not self.position.is_first):
             self._runs.set_session(self._session_key, live)
@@ -83,21 +83,21 @@ class ProxiedExchange(Exchange):
         self._runs.touch(live)
         return live.join(conversation)
 
-    def _open_run(self, request: Request, said: str) -> LiveRun:
+    def _open_run(self, request: Request, user_text: str) -> LiveRun:
         recorder = Recorder(self._caller.run or self._runs.name, service=self._caller.service or None)
         recorder.identify(conversation=self._session or request.conversation, user=request.user)
-        recorder.start(said or None)
+        recorder.start(user_text or None)
         self.conversation.leave_run()
         self.conversation.is_side_call = False
         return self._runs.open(recorder, is_named=bool(self._caller.run))
 
-    def _join_session(self, live: LiveRun, request: Request, said: str) -> None:
+    def _join_session(self, live: LiveRun, request: Request, user_text: str) -> None:
         conversation, is_unnamed = self.conversation, not self._caller.agent
         agents = [each for each in reversed(live.conversations) if not each.is_side_call]
         in_thread = [each for each in agents if each.thread == conversation.thread]
         alike = (each for each in in_thread if each.tools == conversation.tools)
         earlier = next((each for each in alike if is_unnamed or each.agent == conversation.agent), None)
-        delegation = live.delegation_of(said) if said else None
+        delegation = live.delegation_of(user_text) if user_text else None
         has_tools = any(each.tools for each in agents)
         conversation.leave_run()
         self.run, self._is_branch = live.join(conversation), True
@@ -108,26 +108,26 @@ class ProxiedExchange(Exchange):
             if is_unnamed:
                 conversation.agent = live.free_name(delegation.sub_agent if delegation else _SUB_AGENT)
             self.run.handoff(
-                delegation.agent if delegation else agents[-1].agent, conversation.agent, reason=said or None
+                delegation.agent if delegation else agents[-1].agent, conversation.agent, reason=user_text or None
             )
         else:
             if earlier:
                 # It may be a branch of that conversation. Advice is kept only where its message is the same.
                 conversation.agent, conversation.advice = earlier.agent, dict(earlier.advice)
-            self._report_input(request, said, earlier)
+            self._report_input(request, user_text, earlier)
 
-    def _report_input(self, request: Request, said: str, earlier: ProxiedConversation | None) -> None:
+    def _report_input(self, request: Request, user_text: str, earlier: ProxiedConversation | None) -> None:
         """Report a user's turn, which for an agent that writes its actions as text is the result of one."""
         action = self.conversation.written_action
-        if said and action and (answered := answered_action(action, said, request.prompt())):
-            self.report_tool(Asked(answered[1]), answered[1])
+        if user_text and action and (matched := answered_action(action, user_text, request.prompt())):
+            self.report_tool(PendingToolCall(matched[1]), matched[1])
         elif earlier and self.position.length < earlier.length and not request.is_partial:
             # The history was compacted. Its summary is not input from a person, which would excuse a repeat.
             earlier.is_working = False
-            if said:
-                self.run.message(self.conversation.agent, said, role="system")
-        elif said and not self.conversation.is_side_call:
-            begin(self.run.name, said, within=self.run)
+            if user_text:
+                self.run.message(self.conversation.agent, user_text, role="system")
+        elif user_text and not self.conversation.is_side_call:
+            begin(self.run.name, user_text, within=self.run)
 
     def input_size(self, request: Request) -> int | None:
         """The size of the JSON, since the messages are not parsed."""
@@ -172,7 +172,7 @@ class ProxiedExchange(Exchange):
         timed.call_id = call.call_id or ""
         return timed
 
-    def report_tool(self, asked: Asked, result: Event) -> None:
+    def report_tool(self, pending: PendingToolCall, result: Event) -> None:
         live = self.conversation.live
         is_known = bool(live and self._session_key and not live.note_result(result))
         # The results in a sub-agent's first request are from its parent's history.
@@ -183,7 +183,7 @@ class ProxiedExchange(Exchange):
         if not read_report(result):
             read_gemini_footer(result)
         self._runs.counts["tool_calls"] += 1
-        super().report_tool(asked, result)
+        super().report_tool(pending, result)
 
     def end_model(self, reply: Reply) -> None:
         super().end_model(reply)

@@ -11,7 +11,7 @@ from mastwatch.bounded import Table, keep_latest
 from mastwatch.events import Event, as_value
 from mastwatch.hooks._exchange import MAX_CONVERSATIONS, Conversation
 from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._scope import Scope
+from mastwatch.hooks._scope import RunScope
 from mastwatch.hooks._shield import RunStopped
 from mastwatch.providers.conversations import Conversations
 
@@ -69,7 +69,7 @@ class LiveRun:
 
     def join(self, conversation: ProxiedConversation) -> Recorder:
         assert self.recorder
-        conversation.live, conversation.scope = self, Scope(self.recorder, joined=True)
+        conversation.live, conversation.scope = self, RunScope(self.recorder, joined=True)
         keep_latest(self.conversations, conversation, None, _MAX_AGENTS)
         return self.recorder
 

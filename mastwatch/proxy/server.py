@@ -17,7 +17,7 @@ import aiohttp
 from aiohttp import hdrs, web
 
 from mastwatch.hooks._exchange import Exchange
-from mastwatch.hooks._shield import RunStopped, log_once, shield
+from mastwatch.hooks._shield import RunStopped, catch_faults, log_once
 from mastwatch.hooks._watch import stats
 from mastwatch.hosts import is_loopback
 from mastwatch.providers.api import Api
@@ -74,7 +74,7 @@ class Proxy:
     async def _end_quiet_runs(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            with shield:
+            with catch_faults:
                 self._runs.end_quiet(time.monotonic())
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -93,8 +93,8 @@ class Proxy:
             return _error(api, 404, "no_upstream", f"no upstream has this path; begin it with one of {names}")
         upstream, path = route
         self._runs.counts["requests"] += 1
-        # The shield logs a fault's kind and place, and nothing of the request.
-        with shield:
+        # `catch_faults` logs a fault's type and location, and nothing of the request.
+        with catch_faults:
             try:
                 return await self._forward(request, upstream, path, upstream.url(path, query), api)
             except UpstreamError as error:

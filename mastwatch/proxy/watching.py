@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from mastwatch.hooks._exchange import Exchange
-from mastwatch.hooks._shield import RunStopped, shield
+from mastwatch.hooks._shield import RunStopped, catch_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 from mastwatch.proxy.callers import Caller
@@ -40,7 +40,7 @@ class Watch:
 
     def request(self, path: str, body: bytes, encoding: str) -> bytes | None:
         """Report a request. Return the uncompressed body to send in its place, if any, or raise `RunStopped`."""
-        with shield:
+        with catch_faults:
             try:
                 whole = Decompressor(encoding, MAX_REQUEST_BYTES).feed(body)
                 request = self.api.decode_request(self._without_keys_in(whole), path)
@@ -73,7 +73,7 @@ class Watch:
         """Read the next piece of the response. Return whether the reply is now complete."""
         if self._decompressor is None:
             return False
-        with shield, suppress(UnreadableError):
+        with catch_faults, suppress(UnreadableError):
             unpacked = self._decompressor.feed(data)
             if self._reader is None:
                 self._error = (self._error + unpacked)[:_ERROR_BYTES]
@@ -88,7 +88,7 @@ class Watch:
         """Report the outcome. `failure` says why the upstream gave no whole response. Later calls do nothing."""
         on_reply, exchange = self._on_reply, self._exchange
         self._on_reply = self._exchange = self._decompressor = None
-        with shield, suppress(RunStopped):
+        with catch_faults, suppress(RunStopped):
             if on_reply and self._reader:
                 reply = self._reader.reply()
                 reply.error = reply.error or failure

@@ -10,7 +10,7 @@ from tests.support.sink import running_sink
 
 @pytest.fixture(autouse=True)
 def _no_hidden_faults():
-    """Fail a test in which the shield caught something, and leave the process unwatched."""
+    """Fail a test in which a hook swallowed an exception, and leave the process unwatched."""
     _shield.swallowed.clear()
     _shield._logged.clear()
     yield

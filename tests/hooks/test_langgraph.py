@@ -140,7 +140,7 @@ def invoke(request):
 @pytest.fixture(autouse=True)
 def _nothing_is_left_behind():
     yield
-    assert len(hook._steps) == 0
+    assert len(hook._spans) == 0
 
 
 def steps(events):
@@ -541,7 +541,7 @@ async def test_sub_agents_that_outlive_a_dropped_stream_stay_in_their_run(sink, 
         async for _ in graph.compile().astream({"messages": ["Go."]}, subgraphs=True):
             pass
     disconnected.set()
-    await asyncio.to_thread(eventually, lambda: len(hook._steps) == 0)
+    await asyncio.to_thread(eventually, lambda: len(hook._spans) == 0)
 
     (events,) = sink.runs().values()
     engine = Engine(DetectionConfig())

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mastwatch
 from mastwatch.hooks import _scope, _shield
-from mastwatch.hooks._table import Table
+from mastwatch.hooks._table import CappedTable
 
 
 def test_every_kind_of_event_arrives_with_its_fields(sink):
@@ -229,7 +229,7 @@ def test_the_shield_notes_a_fault_without_its_text(sink, caplog, monkeypatch):
 
 
 def test_a_full_table_forgets_its_oldest_entries_and_counts_them():
-    table, before = Table(3), mastwatch.stats()["forgotten"]
+    table, before = CappedTable(3), mastwatch.stats()["forgotten"]
     for key in range(1000):
         table[key] = key
     assert table.values() == [997, 998, 999]

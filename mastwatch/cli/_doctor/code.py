@@ -35,7 +35,7 @@ _ROOTS = {"mastwatch", *_EXPORT_ONLY, *(name for framework in FRAMEWORKS for nam
 _WORTH_PARSING = re.compile("|".join(root.rpartition(".")[2] for root in _ROOTS).encode())
 
 
-class Usage:
+class ImportedNames:
     """The dotted names that the code imports, or takes from `mastwatch`, each with the first file that does."""
 
     def __init__(self, root: Path) -> None:
@@ -52,16 +52,16 @@ class Usage:
         return next((path for name, path in self._names.items() if f"{name}.".startswith(dotted)), None)
 
 
-def examine(usage: Usage, *, runs_arrive: bool) -> Iterator[Check]:
-    watching, idle = usage.find(_WATCH), []
+def examine(imported: ImportedNames, *, runs_arrive: bool) -> Iterator[Check]:
+    watching, idle = imported.find(_WATCH), []
     if watching:
         yield Check("ok", f"{watching} calls mastwatch.watch().")
-    elif path := usage.find("mastwatch.hooks", "mastwatch.run", "mastwatch.tool", "mastwatch.resume"):
+    elif path := imported.find("mastwatch.hooks", "mastwatch.run", "mastwatch.tool", "mastwatch.resume"):
         what = f"{path} uses the hooks, but nothing calls mastwatch.watch()."
         yield Check("warning" if runs_arrive else "problem", what, f"At start-up: {_ADD_WATCH}")
     for framework in FRAMEWORKS:
-        version, path = installed_version(framework), usage.find(*_packages(framework))
-        hook = usage.find(f"mastwatch.hooks.{framework.name}")
+        version, path = installed_version(framework), imported.find(*_packages(framework))
+        hook = imported.find(f"mastwatch.hooks.{framework.name}")
         if version and (path or hook):
             hooked = bool(hook if framework.manual else watching)
             yield _in_use(framework, f"{framework.distribution} {version}", path, hooked, bool(watching), runs_arrive)
@@ -72,14 +72,16 @@ def examine(usage: Usage, *, runs_arrive: bool) -> Iterator[Check]:
             what = f"{path} imports {framework.package}, but {framework.distribution} is not installed here."
             yield Check("warning", what, "Run the doctor in the agents' own environment.")
     for package, name in _EXPORT_ONLY.items():
-        if path := usage.find(package):
+        if path := imported.find(package):
             fix = "Put mastwatch.run() around it, or export its spans to the service: docs/guides/opentelemetry.md."
             yield Check("note", f"{path} imports {name}, which has no hook.", fix)
     if idle:
-        what = f"Installed, but not imported under {usage.root}: {', '.join(idle)}."
+        what = f"Installed, but not imported under {imported.root}: {', '.join(idle)}."
         yield Check("note", what, "To check their hooks, name the code's folder: mastwatch doctor PATH")
-    if not usage.complete:
-        yield Check("note", f"{usage.root} is too large to read whole.", "Name a smaller folder: mastwatch doctor PATH")
+    if not imported.complete:
+        yield Check(
+            "note", f"{imported.root} is too large to read whole.", "Name a smaller folder: mastwatch doctor PATH"
+        )
 
 
 def _in_use(

@@ -10,7 +10,7 @@ from mastwatch.cli._doctor import Check
 from mastwatch.hooks._watch import switched_on
 
 if TYPE_CHECKING:
-    from mastwatch.cli._doctor.code import Usage
+    from mastwatch.cli._doctor.code import ImportedNames
 
 
 class ContentSetting(NamedTuple):
@@ -47,19 +47,19 @@ def _value(variable: str) -> str:
     return os.environ.get(variable, "").strip().lower()
 
 
-def examine(usage: Usage) -> Iterator[Check]:
+def examine(imported: ImportedNames) -> Iterator[Check]:
     if switched_on("MASTWATCH_DISABLED"):
         yield Check("problem", "MASTWATCH_DISABLED is set, so hooks send nothing.", "Unset it.")
     if switched_on("MASTWATCH_FINGERPRINT_ONLY"):
         yield Check("note", "MASTWATCH_FINGERPRINT_ONLY is set, so runs show no text and the judge cannot read them.")
-    if switched_on("OPENAI_AGENTS_DISABLE_TRACING") and not usage.find("mastwatch.hooks.openai_agents"):
+    if switched_on("OPENAI_AGENTS_DISABLE_TRACING") and not imported.find("mastwatch.hooks.openai_agents"):
         yield Check(
             "warning",
             "OPENAI_AGENTS_DISABLE_TRACING is set, so mastwatch.watch() alone sees nothing of that SDK.",
             "from mastwatch.hooks.openai_agents import Hook; Runner.run(..., hooks=Hook())",
         )
     yield from _exporter()
-    yield from _content(usage)
+    yield from _content(imported)
 
 
 def _exporter() -> Iterator[Check]:
@@ -75,10 +75,10 @@ def _exporter() -> Iterator[Check]:
             yield Check("warning", f"{variable} cuts the messages in exporters' spans. {_NO_HOOK}", "Unset it.")
 
 
-def _content(usage: Usage) -> Iterator[Check]:
+def _content(imported: ImportedNames) -> Iterator[Check]:
     for setting in CONTENT_SETTINGS:
-        hooked = setting.hook and usage.find(f"mastwatch.hooks.{setting.hook}")
-        if usage.find(setting.package) and not hooked and _value(setting.variable) in ("", *_OFF):
+        hooked = setting.hook and imported.find(f"mastwatch.hooks.{setting.hook}")
+        if imported.find(setting.package) and not hooked and _value(setting.variable) in ("", *_OFF):
             what = f"Content is off in the spans of {setting.emitter}, unless the code switches it on."
             yield Check("warning", what, f"Set {setting.variable}={setting.value}")
     for variable in _HIDING_WHEN_ON:
