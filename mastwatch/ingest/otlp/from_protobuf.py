@@ -79,7 +79,7 @@ def read_logs(body: bytes, prefixes: tuple[str, ...]) -> Iterator[Record]:
     for group in _parse(ExportLogsServiceRequest, body).resource_logs:
         resource = _attributes(group.resource.attributes)
         for scope in group.scope_logs:
-            source = Source.of(resource, scope.scope.name)
+            source = Source.of(resource, scope.scope.name, scope.scope.version)
             for raw in scope.log_records:
                 named = (pair.value.string_value for pair in raw.attributes if pair.key == "event.name")
                 name = event_name(prefixes, raw.event_name, next(named, ""), raw.body.string_value)

@@ -8,6 +8,13 @@ from mastwatch.ingest.files import read_events
 from tests.ingest.files.support import LOGS, kinds, read_log, read_records, records_of, with_each_value_replaced
 from tests.support.otlp import analyse, by_run, of_kind
 
+LOOPS = ("claude-subagent-in-progress-lines.jsonl", "codex-exec-script-loop.jsonl", "langfuse-js-tools-as-spans.json")
+MAY_WARN = (
+    "codex-failures-without-exit-code.jsonl",
+    "codex-waits-for-install.jsonl",
+    "openhands-running-and-error.json",
+)
+
 
 def total(events, field):
     return sum(getattr(event, field) for event in events)
@@ -163,14 +170,14 @@ def gemini_lines(calls):
         tokens = {"input": 100, "output": 10, "cached": 60, "thoughts": 5, "tool": 0, "total": 115}
         yield reply
         yield {"$set": {"lastUpdated": 10}}
-        yield reply | {"tokens": tokens, "toolCalls": [call | {"status": "success", "timestamp": 13 + 5 * number}]}
-        yield {"id": f"u{number}", "timestamp": 13 + 5 * number, "type": "user", "content": result}
+        yield reply | {"tokens": tokens, "toolCalls": [call | {"status": "success", "timestamp": 10.5 + 5 * number}]}
+        yield {"id": f"u{number}", "timestamp": 10.5 + 5 * number, "type": "user", "content": result}
 
 
 def test_a_gemini_cli_message_that_is_written_again_counts_once(tmp_path):
     _, model, call = read_records(tmp_path, gemini_lines(1))
     assert (model.input_tokens, model.cache_read_tokens, model.output_tokens) == (100, 60, 15)
-    assert (call.result, call.error, call.duration) == ("Output: no rule\nExit Code: 2", True, 3)
+    assert (call.result, call.error, call.duration) == ("Output: no rule\nExit Code: 2", True, 0.5)
 
 
 def test_a_loop_in_gemini_cli_pages(tmp_path):
@@ -252,3 +259,10 @@ def test_a_value_of_any_other_type_in_any_place_is_no_crash(tmp_path, records):
             (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
             problems = []
             assert list(read_events([tmp_path], problems.append)) or problems or lines == [[[]]]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in LOGS.iterdir()))
+def test_each_sample_log_raises_what_it_should(name):
+    severities = {finding.severity for finding in analyse(read_log(name))[1]}
+    assert ("page" in severities) == (name in LOOPS)
+    assert not severities or name in (*LOOPS, *MAY_WARN)
