@@ -12,6 +12,7 @@ from mastwatch.compatibility import OLDEST_CLIENT, is_older
 from mastwatch.conventions import VERSION
 from mastwatch.ingest.otlp import Decoded
 from mastwatch.privacy.redact import clean_name
+from mastwatch.progress.fingerprint import is_other_version
 
 _MAX_CLIENTS = 1_000
 _MAX_VERSION_CHARS = 40
@@ -62,4 +63,6 @@ class OldClients:
 def _problem(version: str, fingerprint: bytes) -> str | None:
     if is_older(version, OLDEST_CLIENT):
         return f"which is older than {OLDEST_CLIENT} and no longer supported, so some loops are missed"
+    if is_other_version(fingerprint):
+        return "whose fingerprints are in another format, so only exact repeats are found"
     return None
