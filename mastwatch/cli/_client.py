@@ -13,8 +13,8 @@ import typer
 
 from mastwatch.cli._shared import fail
 from mastwatch.config import Settings
-from mastwatch.hooks._connection import DEFAULT_ENDPOINT as DEFAULT_ENDPOINT
-from mastwatch.hooks._connection import Connection
+from mastwatch.hooks._sending.connection import DEFAULT_ENDPOINT as DEFAULT_ENDPOINT
+from mastwatch.hooks._sending.connection import Connection
 
 # A report on a large store, or an erasure of many runs, takes far longer than a hook would wait.
 RESPONSE_SECONDS = 300

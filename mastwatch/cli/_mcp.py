@@ -13,7 +13,7 @@ from pydantic import Field
 
 from mastwatch.cli._client import ApiError, ask
 from mastwatch.conventions import VERSION
-from mastwatch.hooks._connection import Connection
+from mastwatch.hooks._sending.connection import Connection
 
 # An editor's context is small, and one tool result of an agent can be 16,000 characters.
 SHORT_TEXT_CHARS = 600

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import httpx
 
-from mastwatch.hooks._connection import PROTOBUF, TRACES_PATH, Connection
+from mastwatch.hooks._sending.connection import PROTOBUF, TRACES_PATH, Connection
 
 
 class ProbeError(Exception):

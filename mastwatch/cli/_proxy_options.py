@@ -14,7 +14,7 @@ import typer
 from mastwatch.cli._shared import fail, settings_or_exit
 from mastwatch.config import Settings
 from mastwatch.findings import Finding
-from mastwatch.hooks._watch import watch
+from mastwatch.hooks._api.watch import watch
 
 NO_SERVICE = "none"
 """The endpoint that stands for no service."""

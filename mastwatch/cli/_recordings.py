@@ -10,7 +10,7 @@ from mastwatch.cli._client import ApiError, ask
 from mastwatch.config.detection import Override
 from mastwatch.config.scope import ServiceScope
 from mastwatch.events import Event
-from mastwatch.hooks._connection import Connection
+from mastwatch.hooks._sending.connection import Connection
 from mastwatch.review.replay import EventsPart, IndexedEvents, Recording, RecordingsPart
 from mastwatch.store.overrides import Applied
 from mastwatch.store.summaries import Scope

@@ -24,7 +24,7 @@ from mastwatch.cli._proxy_options import (
     start_watching,
 )
 from mastwatch.cli._shared import ConfigOption, fail, printable
-from mastwatch.hooks._shield import logger
+from mastwatch.hooks._safety.faults import logger
 from mastwatch.hosts import is_loopback
 from mastwatch.proxy.runs import Runs
 from mastwatch.proxy.upstreams import Upstreams

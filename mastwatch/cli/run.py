@@ -26,8 +26,8 @@ from mastwatch.cli._proxy_options import (
 from mastwatch.cli._run_summary import RunSummary
 from mastwatch.cli._shared import ConfigOption, fail
 from mastwatch.conventions import STOPS_PATH
-from mastwatch.hooks import _client
-from mastwatch.hooks._connection import DEFAULT_ENDPOINT, Connection
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._sending.connection import DEFAULT_ENDPOINT, Connection
 from mastwatch.proxy.child import STOPPED_EXIT_CODE, Child, exit_as
 from mastwatch.proxy.programs import arrange, hidden_by_run
 from mastwatch.proxy.runs import Runs
@@ -67,8 +67,8 @@ def command(
     start_watching(settings, guard, endpoint, service, unguarded=lambda _: False)
     runs = Runs(name or Path(arguments[0]).stem)
     summary = RunSummary(runs, settings.detection.prices)
-    if _client.active and _client.active.guard:
-        _client.active.guard.on_finding = summary.add_finding
+    if process.active and process.active.guard:
+        process.active.guard.on_finding = summary.add_finding
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         try:
@@ -91,8 +91,8 @@ def command(
         code = asyncio.run(_serve_until_exit(child, upstreams, runs, listener))
 
     summary.finish(was_ended=child.was_ended)
-    if _client.active and _client.active.sender:
-        _client.active.sender.finish()
+    if process.active and process.active.sender:
+        process.active.sender.finish()
     exit_as(STOPPED_EXIT_CODE if child.was_ended or (code == 0 and runs.counts["runs_stopped"]) else code)
 
 

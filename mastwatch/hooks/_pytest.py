@@ -10,9 +10,9 @@ import pytest
 
 import mastwatch
 from mastwatch.events import DEFAULT_SERVICE
-from mastwatch.hooks import _client
-from mastwatch.hooks._shield import stop_in
-from mastwatch.hooks._watch import switched_on
+from mastwatch.hooks._api.watch import switched_on
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._safety.faults import stop_in
 from mastwatch.privacy.redact import Redactor
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ class Monitor:
             and self._allowed.isdisjoint((finding.detector, finding.pattern, finding.mode))
         ]
 
-    def _client_for(self, theirs: _client.Client | None) -> _client.Client:
+    def _client_for(self, theirs: process.Client | None) -> process.Client:
         """Keep what the code under test gave `watch()`, but send nothing and always guard."""
-        from mastwatch.hooks._guard import Guard
+        from mastwatch.hooks._steering.guard import Guard
 
-        theirs = theirs or _client.Client(DEFAULT_SERVICE, "", Redactor())
+        theirs = theirs or process.Client(DEFAULT_SERVICE, "", Redactor())
         guard = Guard(
             {**theirs.detection, **self._detection, "shadow": False},
             theirs.redactor,
@@ -58,7 +58,7 @@ class Monitor:
             nudge=theirs.guard.nudge if theirs.guard else None,
         )
         guard.on_finding = self.findings.append
-        return _client.Client(theirs.service, theirs.release, theirs.redactor, theirs.detection, guard=guard)
+        return process.Client(theirs.service, theirs.release, theirs.redactor, theirs.detection, guard=guard)
 
 
 _MONITOR = pytest.StashKey[Monitor]()
@@ -75,24 +75,24 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(name="mastwatch")
 def mastwatch_fixture(request: pytest.FixtureRequest) -> Iterator[Monitor]:
     """Fail the test if its agents loop, break a declared policy or pass a budget."""
-    from mastwatch.hooks._attach import attach
+    from mastwatch.hooks._frameworks.attaching import attach
 
     detection = _configured_detection(request.config)
     for marker in reversed(list(request.node.iter_markers("mastwatch"))):
         detection.update(marker.kwargs)
     monitor = request.node.stash[_MONITOR] = Monitor(detection)
-    before = _client.active
+    before = process.active
     try:
         ours = monitor._client_for(before)
     except ValueError as error:
         raise pytest.fail.Exception(f"mastwatch: {error}", pytrace=False) from None
     if before is None or switched_on("MASTWATCH_DISABLED"):
         attach(None)
-    _client.active, _client.substitute = ours, monitor._client_for
+    process.active, process.substitute = ours, monitor._client_for
     try:
         yield monitor
     finally:
-        _client.active, _client.substitute = before, None
+        process.active, process.substitute = before, None
 
 
 @pytest.hookimpl(wrapper=True)

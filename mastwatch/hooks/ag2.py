@@ -23,13 +23,13 @@ from ag2.events import (
 from ag2.middleware.base import AgentTurn, BaseMiddleware, HumanInputHook, LLMCall, ToolExecution, ToolResultType
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY, MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import catch_faults, catches_faults
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.current_run import activate
+from mastwatch.hooks._recording.invocation import Invocation, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.providers.usage import Usage
 from mastwatch.values import count, field
 

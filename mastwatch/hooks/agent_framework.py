@@ -18,12 +18,12 @@ from agent_framework import (
     function_middleware,
 )
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import result_of, size, system_prompt, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import catch_faults, catches_faults
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import result_of, size, system_prompt, text_of
+from mastwatch.hooks._recording.current_run import activate
+from mastwatch.hooks._recording.invocation import Invocation, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call, Recorder
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults
 from mastwatch.providers.advice import with_text
 from mastwatch.providers.usage import token_counts
 

@@ -28,12 +28,12 @@ from autogen_core.models import (
 )
 
 from mastwatch.handoffs import is_handoff_name
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults, log_once
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.current_run import activate
+from mastwatch.hooks._recording.invocation import Invocation, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, catches_faults, log_once
 from mastwatch.providers.advice import with_text
 from mastwatch.values import field
 

@@ -15,12 +15,12 @@ from typing import Any, cast
 import anyio.lowlevel
 import claude_agent_sdk as sdk
 
-from mastwatch.hooks import _client
-from mastwatch.hooks._content import result_of, size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, is_paused, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._recording.content import result_of, size, text_of
+from mastwatch.hooks._recording.invocation import Invocation, end_model, is_paused, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, catches_faults
+from mastwatch.hooks._safety.table import CappedTable
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 
@@ -140,7 +140,7 @@ class _Response(Invocation):
 
 
 def _may_stop() -> bool:
-    return bool(_client.active and (_client.active.guard or _client.active.stops))
+    return bool(process.active and (process.active.guard or process.active.stops))
 
 
 class _Session:

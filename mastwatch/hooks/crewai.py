@@ -17,9 +17,10 @@ from crewai.execution import get_execution_uuid
 from crewai.hooks import HookAborted, InterceptionPoint, register_hook
 from crewai.types.usage_metrics import UsageMetrics
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, system_prompt, text_of
-from mastwatch.hooks._invocation import (
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, system_prompt, text_of
+from mastwatch.hooks._recording.current_run import current, finders
+from mastwatch.hooks._recording.invocation import (
     Invocation,
     end_model,
     enter,
@@ -28,10 +29,9 @@ from mastwatch.hooks._invocation import (
     report_instructions,
     running_tool,
 )
-from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._scope import current, finders
-from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._recording.recorder import Recorder
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, catches_faults
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.providers.advice import append_to_message
 from mastwatch.providers.usage import Usage, token_counts
 

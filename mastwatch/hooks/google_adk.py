@@ -17,12 +17,12 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai.types import Content, Part
 
 from mastwatch.handoffs import is_handoff_name
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_for_pause, end_tool, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import catch_faults
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.invocation import Invocation, end_for_pause, end_tool, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catch_faults
+from mastwatch.hooks._safety.table import CappedTable
 from mastwatch.providers.usage import token_counts
 
 __all__ = ["Hook"]

@@ -20,11 +20,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from mastwatch.bounded import keep_latest
-from mastwatch.hooks import _scope
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import text_of
-from mastwatch.hooks._invocation import Invocation, report_instructions
-from mastwatch.hooks._langchain_values import (
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._frameworks.langchain_values import (
     agent_in,
     append_text,
     is_a,
@@ -34,10 +31,13 @@ from mastwatch.hooks._langchain_values import (
     targets_of,
     task_in,
 )
-from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._shield import RunStopped, catch_faults, catches_faults
-from mastwatch.hooks._table import CappedTable
-from mastwatch.hooks._values import failure
+from mastwatch.hooks._recording import current_run
+from mastwatch.hooks._recording.content import text_of
+from mastwatch.hooks._recording.invocation import Invocation, report_instructions
+from mastwatch.hooks._recording.recorder import Call, Recorder
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, catches_faults
+from mastwatch.hooks._safety.table import CappedTable
+from mastwatch.hooks._safety.values import failure
 from mastwatch.providers.usage import token_counts
 
 __all__: list[str] = []
@@ -200,7 +200,7 @@ def _open(run_id: UUID, details: Mapping[str, Any], inputs: Any) -> _Span:
     metadata = details.get("metadata") or {}
     parent = _spans.get(details.get("parent_run_id"))
     if parent:
-        invocation, run = parent.invocation, _scope.innermost(parent.run)
+        invocation, run = parent.invocation, current_run.innermost(parent.run)
         if invocation.has_returned and invocation.run.ended:
             invocation.run.reopen()
             invocation.has_reopened_run = True
@@ -367,5 +367,5 @@ def attach() -> None:
     # As the variable's default, the handler is seen in every thread.
     handler: ContextVar[BaseCallbackHandler | None] = ContextVar("mastwatch_handler", default=_handler)
     register_configure_hook(handler, inheritable=True)
-    _scope.finders.append(_find_run)
+    current_run.finders.append(_find_run)
     wrapt.register_post_import_hook(_watch_breakpoints, "langgraph.pregel.main")

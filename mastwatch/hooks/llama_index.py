@@ -18,11 +18,11 @@ from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.span_handlers import NullSpanHandler
 from workflows.runtime.types.results import WaitingForEvent
 
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_for_pause, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._scope import finders
-from mastwatch.hooks._shield import catch_faults, catches_faults
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.current_run import finders
+from mastwatch.hooks._recording.invocation import Invocation, end_for_pause, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call, Recorder
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.values import field
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 from openai import AsyncOpenAI, BaseModel, OpenAI
 
 from mastwatch.events import stable_id
-from mastwatch.hooks._exchange import Exchange, is_reported, sending
-from mastwatch.hooks._response_body import when_read
-from mastwatch.hooks._shield import catch_faults, catches_faults
+from mastwatch.hooks._frameworks.response_body import when_read
+from mastwatch.hooks._recording.exchange import Exchange, is_reported, sending
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for
 from mastwatch.providers.history import plain

@@ -16,13 +16,13 @@ from agents.lifecycle import RunHooksBase
 from agents.tool import default_tool_error_function
 from agents.tracing import add_trace_processor, get_current_span, remove_trace_processor
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size
-from mastwatch.hooks._invocation import end_model, end_tool, report_instructions
-from mastwatch.hooks._openai_traces import Processor, Workflow, reply_text, workflows
-from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import RunStopped, catch_faults
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._frameworks.openai_traces import Processor, Workflow, reply_text, workflows
+from mastwatch.hooks._recording.content import size
+from mastwatch.hooks._recording.current_run import current
+from mastwatch.hooks._recording.invocation import end_model, end_tool, report_instructions
+from mastwatch.hooks._recording.recorder import Recorder
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults
 from mastwatch.providers.advice import append_to_item
 from mastwatch.providers.history import plain
 from mastwatch.providers.messages import read_message

@@ -22,13 +22,13 @@ from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecution
 from pydantic_ai.models import ModelRequestContext
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import catch_faults, catches_faults
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.current_run import activate
+from mastwatch.hooks._recording.invocation import Invocation, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.providers.usage import Usage
 
 __all__ = ["Hook"]

@@ -14,12 +14,12 @@ from typing import Any, TypeVar, cast
 import wrapt
 from smolagents import AgentMaxStepsError, ChatMessage, FinalAnswerStep, MultiStepAgent, agglomerate_stream_deltas
 
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import size, system_prompt, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, end_tool, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import activate
-from mastwatch.hooks._shield import catch_faults, catches_faults, stop_in
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import size, system_prompt, text_of
+from mastwatch.hooks._recording.current_run import activate
+from mastwatch.hooks._recording.invocation import Invocation, end_model, end_tool, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults, stop_in
 from mastwatch.providers.advice import with_text
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.values import field

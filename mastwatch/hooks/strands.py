@@ -12,12 +12,12 @@ from typing import Any
 from strands import hooks
 
 from mastwatch.handoffs import is_handoff_name
-from mastwatch.hooks._advised import advised
-from mastwatch.hooks._content import result_of, size, text_of
-from mastwatch.hooks._invocation import Invocation, end_model, enter, report_instructions
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import catches_faults, stop_in
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._frameworks.input_advice import advised
+from mastwatch.hooks._recording.content import result_of, size, text_of
+from mastwatch.hooks._recording.invocation import Invocation, end_model, enter, report_instructions
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catches_faults, stop_in
+from mastwatch.hooks._safety.table import CappedTable
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field
 

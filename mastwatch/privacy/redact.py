@@ -1,4 +1,4 @@
-"""Make an event fit to leave a process and to be stored: no secrets, bounded, and valid Unicode."""
+"""Prepare events to be sent and stored: remove secrets, limit the length of text, and repair invalid Unicode."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from mastwatch.privacy.markers import credential_marker, pseudonym
 
 MAX_NAME_CHARS = 200
 
-# A run's id is computed from these by the sender and the service alike, so they are capped but never redacted.
+# These fields are limited in length but not redacted here. The sender and the service both compute a run's id from some
+# of them, and must get the same id.
 _NAME_FIELDS = (
     "run",
     "service",
@@ -36,18 +37,18 @@ _names_of = attrgetter(*_NAME_FIELDS)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKER = re.compile(r"\[redacted:[0-9a-f]{8}\]|\n\[cut:[a-z]{6}\]\n")
-# Room for the cut's marker, and for a redaction on either side of it.
+# When a text is cut, this many characters are left free for the `[cut:...]` marker and a redaction on each side.
 _CUT_ROOM = 64
 
 
 def _tag(text: str, letters: int = 6) -> str:
-    """It stands for content, so it looks like a word."""
+    """Return a short hash of the text in letters. It replaces real content, so the detectors must see it as a word."""
     digest = hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=letters).digest()
     return "".join(chr(ord("g") + byte % 20) for byte in digest)
 
 
 def _storable(text: str) -> str:
-    """UTF-8 has no lone surrogates, and PostgreSQL no NUL."""
+    """Replace unpaired surroprefilters, which UTF-8 cannot encode, and NUL, which PostgreSQL cannot store."""
     if not text.isascii():
         try:
             text.encode()
@@ -57,7 +58,7 @@ def _storable(text: str) -> str:
 
 
 def clean_name(name: str) -> str:
-    """Return `name` capped and storable. Distinct names stay distinct."""
+    """Return a name that is short enough and valid to store. Different names stay different."""
     storable = _storable(name)
     if len(name) <= MAX_NAME_CHARS and storable == name:
         return name
@@ -68,12 +69,13 @@ class Redactor:
     """Redacts the built-in kinds of secret, and whatever the regular expressions in `patterns` match."""
 
     def __init__(self, patterns: Sequence[str] = (), max_chars: int = 16_000, key: bytes | None = None) -> None:
-        """`key` is for the markers that identify what they stand for. Without it, the default key is used."""
+        """`key` is the key for markers that are hashes of their text. Without it, the default key is used."""
         # RE2 is loaded here, so that importing the package stays light.
         from mastwatch.privacy.secrets import shared_finder
         from mastwatch.privacy.user_patterns import user_pattern
 
-        # Both are caches, which a fork empties. Filling them now shows a bad pattern at once.
+        # Keep the cached functions and not their results, because a fork clears the caches. Calling them now reports an
+        # invalid pattern at once.
         self._finder, self._compiled, self._patterns = shared_finder, user_pattern, tuple(patterns)
         self._finder()
         for pattern in self._patterns:
@@ -91,11 +93,13 @@ class Redactor:
         self._clean_names([event])
 
     def clean_all(self, events: Sequence[Event]) -> None:
-        """As `clean`, but much faster for many: one search through all their texts finds the few that need work."""
-        gates = [self._finder().any_candidate, *(self._compiled(pattern).in_lines for pattern in self._patterns)]
+        """Like `clean`, but faster for many events: one search through all their texts finds the few that need
+        changing.
+        """
+        prefilters = [self._finder().any_candidate, *(self._compiled(pattern).in_lines for pattern in self._patterns)]
         texts = list({text: None for event in events for text in (event.text, event.args, event.result) if text})
-        unclean = texts if None in gates else _unclean(texts, gates, self._max_chars)
-        cleaned = {text: self._clean_text(text) for text in unclean}
+        to_clean = texts if None in prefilters else _texts_to_clean(texts, prefilters, self._max_chars)
+        cleaned = {text: self._clean_text(text) for text in to_clean}
         for event in events if cleaned else ():
             event.text = event.text and cleaned.get(event.text, event.text)
             event.args = event.args and cleaned.get(event.args, event.args)
@@ -107,7 +111,7 @@ class Redactor:
             if event.user or event.tags:
                 event.user = clean_name(self.redact_name(event.user))
                 event.tags = tuple(clean_name(self.redact_name(tag)) for tag in event.tags[:MAX_TAGS])
-        # Names are nearly always fine, and one look at them all shows that.
+        # Names rarely need changing, so all of them are checked together before any is handled singly.
         names = list(filter(None, chain.from_iterable(map(_names_of, events))))
         joined = "".join(names)
         if max(map(len, names), default=0) > MAX_NAME_CHARS or _storable(joined) != joined:
@@ -116,7 +120,7 @@ class Redactor:
                     setattr(event, field, clean_name(name))
 
     def _clean_text(self, text: str) -> str:
-        # Redacting comes first, since half a secret is not recognised.
+        # Redact before cutting, because a secret that has been cut in half is not recognised.
         text = self.redact(_storable(text))
         return text if len(text) <= self._max_chars else self._cut(text)
 
@@ -125,7 +129,10 @@ class Redactor:
         return self._redact(text, is_name=False)
 
     def redact_name(self, name: str) -> str:
-        """As `redact`, for the name of a user or a run, which must stay that one's name in every process."""
+        """Like `redact`, for the name of a user or a run.
+
+        The marker is the same in every process that has the same key.
+        """
         return self._redact(name, is_name=True)
 
     def _redact(self, text: str, *, is_name: bool) -> str:
@@ -156,22 +163,23 @@ class Redactor:
         for marker in _MARKER.finditer(text, tail_start - _CUT_ROOM, tail_start + _CUT_ROOM):
             if marker.start() < tail_start < marker.end():
                 tail_start = marker.end()
-        # The tag keeps texts apart that differ only in the middle. A new edge can look like a secret.
+        # The tag keeps two texts distinct if they differ only in the part that is cut. The result is redacted again,
+        # because the text next to the cut may now look like a secret.
         cut = f"{text[:head_end]}\n[cut:{_tag(text[head_end:tail_start])}]\n{text[tail_start:]}"
         return self.redact(cut)[: self._max_chars]
 
 
-def _unclean(texts: list[str], gates: list[Any], max_chars: int) -> list[str]:
-    """Return the texts that are too long or not storable, or in which one of the RE2 patterns in `gates` matches."""
+def _texts_to_clean(texts: list[str], prefilters: list[Any], max_chars: int) -> list[str]:
+    """Return the texts that are too long or not storable, or that match one of the RE2 patterns in `prefilters`."""
     found = {text for text in texts if len(text) > max_chars or _storable(text) != text}
     searched = [text for text in texts if text not in found]
     lines = [text.encode() for text in searched]
     joined = b"\n".join([b"", *lines])
-    # Each text's part begins with the line break before it, as a match at its start may.
+    # Each text's range includes the line break before it, because a match at the start of the text may include that.
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
-    for gate in gates:
+    for prefilter in prefilters:
         at = 0
-        while at < len(joined) and (match := gate.search(joined, at)):
+        while at < len(joined) and (match := prefilter.search(joined, at)):
             # A match at the very end, which can only be empty, counts for the last text.
             number = min(bisect_right(starts, match.start()), len(searched))
             found.add(searched[number - 1])
@@ -191,7 +199,7 @@ def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _outside_markers(spans: list[tuple[int, int]], text: str) -> Iterator[tuple[int, int]]:
-    """Leave out of `spans` what an earlier pass wrote: text is cleaned in the hook and again in the service."""
+    """Leave existing markers out of `spans`. Text is redacted in the hook, and then again in the service."""
     markers = _MARKER.finditer(text)
     marker = next(markers, None)
     for start, end in spans:

@@ -11,10 +11,10 @@ import copy
 import msgspec
 
 from mastwatch.events import Event, as_text
-from mastwatch.hooks._exchange import Exchange, PendingToolCall
-from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._scope import begin
-from mastwatch.hooks._shield import RunStopped
+from mastwatch.hooks._recording.current_run import begin
+from mastwatch.hooks._recording.exchange import Exchange, PendingToolCall
+from mastwatch.hooks._recording.recorder import Call, Recorder
+from mastwatch.hooks._safety.faults import RunStopped
 from mastwatch.ingest.command_output import read_gemini_footer, read_report
 from mastwatch.ingest.text_actions import answered_action
 from mastwatch.providers.api import Reply, Request

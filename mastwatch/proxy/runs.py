@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from mastwatch.bounded import Table, keep_latest
 from mastwatch.events import Event, as_value
-from mastwatch.hooks._exchange import MAX_CONVERSATIONS, Conversation
-from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._scope import RunScope
-from mastwatch.hooks._shield import RunStopped
+from mastwatch.hooks._recording.current_run import RunScope
+from mastwatch.hooks._recording.exchange import MAX_CONVERSATIONS, Conversation
+from mastwatch.hooks._recording.recorder import Recorder
+from mastwatch.hooks._safety.faults import RunStopped
 from mastwatch.providers.conversations import Conversations
 
 ANSWERED_SECONDS = 30.0

@@ -16,9 +16,9 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 from aiohttp import hdrs, web
 
-from mastwatch.hooks._exchange import Exchange
-from mastwatch.hooks._shield import RunStopped, catch_faults, log_once
-from mastwatch.hooks._watch import stats
+from mastwatch.hooks._api.watch import stats
+from mastwatch.hooks._recording.exchange import Exchange
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, log_once
 from mastwatch.hosts import is_loopback
 from mastwatch.providers.api import Api
 from mastwatch.providers.apis import CHAT_COMPLETIONS, RESPONSES, api_for

@@ -7,8 +7,8 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from mastwatch.hooks._exchange import Exchange
-from mastwatch.hooks._shield import RunStopped, catch_faults
+from mastwatch.hooks._recording.exchange import Exchange
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 from mastwatch.proxy.callers import Caller

@@ -14,7 +14,7 @@ import mastwatch
 from mastwatch.cli._demo import team
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
-from mastwatch.hooks import _client
+from mastwatch.hooks._recording import process
 from tests.support.pages import Page
 from tests.support.programs import eventually, free_port
 from tests.support.service import MASTWATCH, receiver, serve
@@ -139,7 +139,7 @@ def test_each_scene_gets_the_verdict_that_it_is_there_to_show(scene, worst, monk
             with mastwatch.run(scene.name) as run:
                 scene.play(team.Ticket(run, random.Random(seed), threading.Event()))
         runs = sink.runs()
-        _client.replace(None)
+        process.replace(None)
     assert len(runs) == 25
     for events in runs.values():
         engine = Engine(DetectionConfig())

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from mastwatch.cli import build_app
 from mastwatch.cli._doctor import code, service
-from mastwatch.hooks import _attach
+from mastwatch.hooks._frameworks import attaching
 from mastwatch.ingest.otlp import BLIND_SPOTS
 from tests.support import otlp
 from tests.support.programs import eventually, free_port
@@ -24,7 +24,7 @@ def project(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     folder.mkdir()
     monkeypatch.chdir(folder)
-    for module in (code, _attach):
+    for module in (code, attaching):
         monkeypatch.setattr(module, "installed_version", lambda framework: INSTALLED.get(framework.distribution))
     return folder
 

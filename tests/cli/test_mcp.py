@@ -85,7 +85,7 @@ def test_a_coding_agent_gets_from_the_top_issue_to_its_evidence(service):
 )
 def test_a_failure_says_what_to_do(service, reachable, token, run_id, advice):
     from mastwatch.cli._mcp import build_server
-    from mastwatch.hooks._connection import Connection
+    from mastwatch.hooks._sending.connection import Connection
 
     async def session():
         endpoint = service.url if reachable else f"http://127.0.0.1:{free_port()}"

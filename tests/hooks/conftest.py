@@ -3,7 +3,8 @@ import threading
 import pytest
 
 import mastwatch
-from mastwatch.hooks import _client, _shield
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._safety import faults
 from tests.support.service import receiver, serve
 from tests.support.sink import running_sink
 
@@ -11,15 +12,15 @@ from tests.support.sink import running_sink
 @pytest.fixture(autouse=True)
 def _no_hidden_faults():
     """Fail a test in which a hook swallowed an exception, and leave the process unwatched."""
-    _shield.swallowed.clear()
-    _shield._logged.clear()
+    faults.swallowed.clear()
+    faults._logged.clear()
     yield
-    _client.replace(None)
+    process.replace(None)
     # A straggler would log into the next test.
     for thread in threading.enumerate():
         if thread.name in ("mastwatch-export", "mastwatch-stops"):
             thread.join(30)
-    assert not _shield.swallowed
+    assert not faults.swallowed
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import mastwatch
-from mastwatch.hooks import _scope, _stops
+from mastwatch.hooks._recording import current_run
+from mastwatch.hooks._steering import polling
 from mastwatch.ingest.otlp import decode
 from tests.support.programs import eventually
 
@@ -69,7 +70,7 @@ def test_the_guard_sees_them_and_its_stop_holds(sink, agent):
 
 
 def test_an_operator_stops_the_one_run_that_the_service_shows(service, agent, monkeypatch):
-    monkeypatch.setattr(_stops, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0.02)
     name = uuid.uuid4().hex
     mastwatch.watch(service.url, service=name, stoppable=True)
     with mastwatch.run(name) as run:
@@ -116,7 +117,7 @@ def test_other_spans_are_left_as_they_are(sink, agent, where):
     sink.watch(frameworks=[] if where == "switched off" else None)
     with nullcontext() if where == "outside a run" else mastwatch.run("ticket"):
         if where == "under a framework's hook":
-            _scope.begin("framework")
+            current_run.begin("framework")
         agent.work(1)
     assert sink.events("tool") == []
     assert b"mastwatch" not in agent.export()

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import mastwatch
-from mastwatch.hooks import _attach
-from mastwatch.hooks._frameworks import Framework
+from mastwatch.hooks._frameworks import attaching
+from mastwatch.hooks._frameworks.registry import Framework
 from tests.support.programs import missing
 
 WATCH = "mastwatch.watch(sys.argv[1])"
@@ -38,7 +38,7 @@ def test_a_framework_is_attached_once_in_any_order_of_imports(sink, lines, messa
 
 @pytest.mark.parametrize(("distribution", "warnings"), [("pytest", 1), ("not-installed", 0)])
 def test_an_old_or_missing_framework_is_an_error_only_when_asked_for(monkeypatch, caplog, distribution, warnings):
-    monkeypatch.setattr(_attach, "FRAMEWORKS", [Framework("future", "pytest", distribution, "999.1")])
+    monkeypatch.setattr(attaching, "FRAMEWORKS", [Framework("future", "pytest", distribution, "999.1")])
     mastwatch.watch(send=False)
     assert len(caplog.records) == warnings
     with pytest.raises(ImportError, match=rf"pip install '{distribution}>=999\.1'"):

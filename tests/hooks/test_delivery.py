@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import mastwatch
 from mastwatch import conventions
-from mastwatch.hooks import _sender
+from mastwatch.hooks._sending import sender
 from tests.support.programs import eventually, free_port
 from tests.support.sink import running_sink
 
@@ -57,7 +57,7 @@ def test_a_run_is_one_trace_under_its_root_span(sink):
 
 
 def test_a_hung_service_holds_up_nothing_and_the_overflow_is_counted(sink, caplog, monkeypatch):
-    monkeypatch.setattr(_sender, "MAX_QUEUED_EVENTS", 100)
+    monkeypatch.setattr(sender, "MAX_QUEUED_EVENTS", 100)
     sink.answering.clear()
     work(1)
     eventually(lambda: sink.headers)
@@ -75,7 +75,7 @@ def test_a_hung_service_holds_up_nothing_and_the_overflow_is_counted(sink, caplo
 
 
 def test_the_queue_is_bounded_in_size_too(sink, monkeypatch):
-    monkeypatch.setattr(_sender, "MAX_QUEUED_CHARS", 10_000)
+    monkeypatch.setattr(sender, "MAX_QUEUED_CHARS", 10_000)
     sink.answering.clear()
     work(1)
     eventually(lambda: sink.headers)
@@ -127,7 +127,7 @@ def test_events_outlast_a_restart_of_the_service():
 
 
 def test_retrying_has_an_end(monkeypatch):
-    monkeypatch.setattr(_sender, "RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(sender, "RETRY_SECONDS", 0.2)
     mastwatch.watch(f"http://127.0.0.1:{free_port()}")
     work()
     eventually(lambda: mastwatch.stats()["dropped"] == {"unreachable": 5})
@@ -140,7 +140,7 @@ SHORT_LIVED = """
         run.message("planner", "Hello")
 """
 # The real bound is for people. A loaded test machine needs longer.
-PATIENT = "\n    from mastwatch.hooks import _sender; _sender.EXIT_STALL_SECONDS = _sender.EXIT_SECONDS = 60"
+PATIENT = "\n    from mastwatch.hooks._sending import sender; sender.EXIT_STALL_SECONDS = sender.EXIT_SECONDS = 60"
 
 
 def test_a_process_sends_its_last_events_as_it_exits(sink):
@@ -183,8 +183,8 @@ def test_forked_children_report_and_nothing_is_sent_twice(sink):
 
 POOL = """
 import multiprocessing, sys, mastwatch
-from mastwatch.hooks import _sender
-_sender.EXIT_STALL_SECONDS = float(sys.argv[3])
+from mastwatch.hooks._sending import sender
+sender.EXIT_STALL_SECONDS = float(sys.argv[3])
 mastwatch.watch(sys.argv[1])
 
 @mastwatch.tool

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from mastwatch.hooks._frameworks import FRAMEWORKS
+from mastwatch.hooks._frameworks.registry import FRAMEWORKS
 from tests.support.frameworks import assert_one_run_paged_once, require_framework, run_example
 from tests.support.programs import ROOT
 

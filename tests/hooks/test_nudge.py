@@ -8,7 +8,7 @@ import pytest
 import mastwatch
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
-from mastwatch.hooks import _stops
+from mastwatch.hooks._steering import polling
 from tests.support.programs import eventually
 from tests.support.service import MASTWATCH
 
@@ -154,7 +154,7 @@ def test_the_text_can_be_replaced(nudge, expected):
 
 
 def test_an_operators_note_reaches_the_model_once(service, monkeypatch):
-    monkeypatch.setattr(_stops, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0.02)
     mastwatch.watch(service.url, stoppable=True)
     name = uuid.uuid4().hex
     with mastwatch.run(name) as run:

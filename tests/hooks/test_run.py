@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mastwatch
-from mastwatch.hooks import _scope, _shield
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._recording import current_run
+from mastwatch.hooks._safety import faults
+from mastwatch.hooks._safety.table import CappedTable
 
 
 def test_every_kind_of_event_arrives_with_its_fields(sink):
@@ -217,7 +218,7 @@ def test_the_shield_notes_a_fault_without_its_text(sink, caplog, monkeypatch):
     def broken():
         raise ValueError("an agent's words")
 
-    monkeypatch.setattr(_scope, "finders", [broken])
+    monkeypatch.setattr(current_run, "finders", [broken])
     for _ in range(2):
         with mastwatch.run("r"):
             pass
@@ -225,7 +226,7 @@ def test_the_shield_notes_a_fault_without_its_text(sink, caplog, monkeypatch):
     assert len(caplog.records) == 1
     assert "words" not in caplog.text
     assert mastwatch.stats()["faults"][0].startswith("ValueError at")
-    _shield.swallowed.clear()
+    faults.swallowed.clear()
 
 
 def test_a_full_table_forgets_its_oldest_entries_and_counts_them():

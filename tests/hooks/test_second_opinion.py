@@ -6,7 +6,7 @@ import time
 import pytest
 
 import mastwatch
-from mastwatch.hooks import _stops
+from mastwatch.hooks._steering import polling
 from tests.support.model_server import model_server
 from tests.support.opinions import REASON, opines, words
 from tests.support.programs import eventually
@@ -27,7 +27,7 @@ def live(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _quick_polls(monkeypatch):
-    monkeypatch.setattr(_stops, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0.1)
 
 
 def flail(run, until):

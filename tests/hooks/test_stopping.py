@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import mastwatch
-from mastwatch.hooks import _stops
+from mastwatch.hooks._steering import polling
 from tests.support.programs import eventually, free_port
 from tests.support.service import MASTWATCH
 
@@ -18,8 +18,8 @@ ROUNDS = 40
 
 @pytest.fixture(autouse=True)
 def _poll_often(monkeypatch):
-    monkeypatch.setattr(_stops, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(_stops, "SETTINGS_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(polling, "SETTINGS_POLL_SECONDS", 0.02)
 
 
 def loop(run):

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from mastwatch.events import run_id
-from mastwatch.hooks import _client
-from mastwatch.hooks._recorder import Recorder
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._recording.recorder import Recorder
 from mastwatch.providers import history
 from mastwatch.proxy import runs
 from tests.support.agents import KEY, NUDGE
@@ -257,11 +257,11 @@ async def test_an_operator_sends_a_note_and_then_stops_the_run(proxy, sink):
     first = sink.events()[0]
     run = run_id(first.service, first.run, first.execution)
     sink.control = {"notes": {run: [{"id": "n1", "text": "Try the archive."}]}}
-    eventually(lambda: run in _client.active.stops._notes)
+    eventually(lambda: run in process.active.stops._notes)
     await chat.step()
     assert json.loads(proxy.received[-1][1])["messages"][-1]["content"].endswith("operator] Try the archive.")
     sink.stops[run] = "it is the wrong ticket"
-    eventually(lambda: run in _client.active.stops.reasons)
+    eventually(lambda: run in process.active.stops.reasons)
     assert not await chat.step()
     assert chat.answer[1]["error"]["message"].endswith("it is the wrong ticket")
 

@@ -14,7 +14,7 @@ import zstandard
 from aiohttp import web
 from yarl import URL
 
-from mastwatch.hooks import _shield
+from mastwatch.hooks._safety import faults
 from mastwatch.providers import history
 from mastwatch.proxy import server, watching
 from mastwatch.proxy.compression import Decompressor, UnreadableError
@@ -135,7 +135,7 @@ async def test_a_fault_of_our_own_does_not_stop_a_request(proxy, monkeypatch):
     proxy.handler = answering()
     async with proxy.client.post(proxy.url + CHAT, json=ASKING) as reply:
         assert json.loads(await reply.read()) == ANSWER
-    assert _shield.swallowed.pop().startswith("ZeroDivisionError")
+    assert faults.swallowed.pop().startswith("ZeroDivisionError")
 
 
 @pytest.mark.parametrize("limit", ["MAX_REQUEST_BYTES", "MAX_HELD_BYTES"])

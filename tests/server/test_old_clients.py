@@ -1,5 +1,6 @@
 """A client that this service cannot fully read is still analysed, and everyone who can act on that is told."""
 
+import base64
 import logging
 
 import httpx
@@ -13,8 +14,10 @@ from mastwatch.cli import build_app
 from mastwatch.cli._doctor import service as doctor_service
 from mastwatch.compatibility import OLDEST_CLIENT
 from mastwatch.config.scope import ServiceScope
-from mastwatch.hooks import _client, _shield
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._safety import faults
 from mastwatch.ingest.old_clients import LISTED_SECONDS
+from mastwatch.progress import fingerprint
 from tests.support.service import serve
 from tests.support.traffic import Script, request
 
@@ -29,6 +32,11 @@ def send(rig, version, spans, **options):
     answer = rig.intake.accept(from_client(version, spans).SerializeToString(), "traces", "protobuf", **options)
     rig.step()
     return answer.partial_success
+
+
+def fingerprinted(first_byte):
+    encoded = base64.b64encode(bytes([first_byte, 0x93, 0xC0, 0xC0, 0xC0])).decode()
+    return [Script("private").span("tool", {"gen_ai.tool.name": "get_order", conventions.FINGERPRINT: encoded})]
 
 
 def listed(rig):
@@ -51,8 +59,15 @@ def test_an_old_client_is_told_counted_and_listed_and_its_loop_still_alerts(rig,
 
 @pytest.mark.parametrize("version", [OLDEST_CLIENT, conventions.VERSION, "0.10.0", "0.3.0rc1", "", "not a version"])
 def test_a_supported_or_unknown_version_is_not_reported(rig, version):
-    assert send(rig, version, Script("fine").busy(2)).error_message == ""
+    assert send(rig, version, Script("fine").busy(2) + fingerprinted(fingerprint.VERSION)).error_message == ""
     assert listed(rig) == []
+
+
+@pytest.mark.parametrize("difference", [-1, 1])
+def test_fingerprints_of_another_version_are_reported(rig, difference):
+    answer = send(rig, OLDEST_CLIENT, fingerprinted(fingerprint.VERSION + difference))
+    assert "only exact repeats" in answer.error_message
+    assert listed(rig) == [("shop", OLDEST_CLIENT, 1)]
 
 
 def test_a_token_cannot_have_another_teams_service_listed(rig):
@@ -64,7 +79,7 @@ def test_a_token_cannot_have_another_teams_service_listed(rig):
 def test_the_hook_the_status_route_and_doctor_name_an_old_client(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(conventions, "VERSION", "0.1.0")
     monkeypatch.setattr(doctor_service, "VERSION", "0.1.0")
-    monkeypatch.setattr(_shield, "_logged", set())
+    monkeypatch.setattr(faults, "_logged", set())
     with serve(tmp_path) as running, caplog.at_level(logging.WARNING, "mastwatch"):
         mastwatch.watch(running.url, service="billing", frameworks=())
         try:
@@ -72,7 +87,7 @@ def test_the_hook_the_status_route_and_doctor_name_an_old_client(tmp_path, monke
                 run.message("clerk", "Hello.")
             assert mastwatch.flush(30)
         finally:
-            _client.replace(None)
+            process.replace(None)
         status = httpx.get(f"{running.url}/api/v1/status").json()
         doctor = CliRunner().invoke(build_app("doctor"), ["doctor", "--endpoint", running.url, str(tmp_path)])
     assert "the mastwatch service says: The service billing uses mastwatch client 0.1.0" in caplog.text

@@ -28,7 +28,7 @@ from examples.scripted_model import (
     Reply,
     ScriptedModel,
 )
-from mastwatch.hooks._recorder import Recorder
+from mastwatch.hooks._recording.recorder import Recorder
 from tests.support.programs import ROOT, eventually, missing
 from tests.support.provider_rules import assert_acceptable
 

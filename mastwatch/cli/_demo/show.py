@@ -22,7 +22,7 @@ from mastwatch.cli._demo.pages import Page, PageList, Webhook
 from mastwatch.cli._demo.team import FAULTY, FLAILING, HEALTHY, LOOPING, RELEASE, SERVICE, ClosingError, Scene, Ticket
 from mastwatch.cli._probe import Probe, ProbeError
 from mastwatch.cli._shared import printable
-from mastwatch.hooks import _client
+from mastwatch.hooks._recording import process
 from mastwatch.taxonomy import MODES
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Show:
                     if thread.name == "demo-run":
                         thread.join()
                 mastwatch.flush(2)
-            _client.replace(None)
+            process.replace(None)
 
     def _connect(self) -> None:
         if self._is_ours:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mastwatch.cli._doctor import Check
-from mastwatch.hooks._attach import installed_version, problem
-from mastwatch.hooks._frameworks import FRAMEWORKS, Framework
+from mastwatch.hooks._frameworks.attaching import installed_version, problem
+from mastwatch.hooks._frameworks.registry import FRAMEWORKS, Framework
 
 # So that a run in a home folder still ends in seconds.
 MAX_FILES = 5_000

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from mastwatch.cli._doctor import Check
-from mastwatch.hooks._watch import switched_on
+from mastwatch.hooks._api.watch import switched_on
 
 if TYPE_CHECKING:
     from mastwatch.cli._doctor.code import ImportedNames

@@ -14,7 +14,7 @@ import pytest
 from openai import OpenAI
 
 import mastwatch
-from mastwatch.hooks._exchange import Exchange
+from mastwatch.hooks._recording.exchange import Exchange
 from mastwatch.hooks.openai import watched
 from mastwatch.providers.conversations import Conversations
 from tests.support.frameworks import NUDGE, REFUSAL, TASK, fresh_service_name, runs_of, unfinished

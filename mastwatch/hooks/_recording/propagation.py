@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mastwatch import conventions
-from mastwatch.hooks._recorder import MAX_ANCESTORS, Recorder
+from mastwatch.hooks._recording.recorder import MAX_ANCESTORS, Recorder
 
 _NAME = "mastwatch.run"
 _ANCESTORS = "mastwatch.within"

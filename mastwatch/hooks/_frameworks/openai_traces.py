@@ -17,11 +17,18 @@ from agents.tracing import (
 )
 
 from mastwatch.events import canonical_args
-from mastwatch.hooks._content import size, text_of
-from mastwatch.hooks._invocation import Invocation, end_for_pause, end_model, enter, report_delegation, running_tool
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._shield import catches_faults
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._recording.content import size, text_of
+from mastwatch.hooks._recording.invocation import (
+    Invocation,
+    end_for_pause,
+    end_model,
+    enter,
+    report_delegation,
+    running_tool,
+)
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import catches_faults
+from mastwatch.hooks._safety.table import CappedTable
 from mastwatch.providers.replies import reply_outcome
 from mastwatch.providers.usage import token_counts
 from mastwatch.values import field

@@ -10,7 +10,7 @@ from typing import Any
 
 import wrapt
 
-from mastwatch.hooks._shield import catches_faults
+from mastwatch.hooks._safety.faults import catches_faults
 from mastwatch.providers.api import Api, Reply
 from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 

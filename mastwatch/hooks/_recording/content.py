@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.values import field
 
 # Fields that hold text or further parts, and fields that hold a tool's arguments or result as data.

@@ -12,12 +12,12 @@ import httpx
 import msgspec
 
 from mastwatch.conventions import STOPS_PATH
-from mastwatch.hooks._connection import Connection
-from mastwatch.hooks._shield import catch_faults, log_once
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._safety.faults import catch_faults, log_once
+from mastwatch.hooks._safety.table import CappedTable
+from mastwatch.hooks._sending.connection import Connection
 
 if TYPE_CHECKING:
-    from mastwatch.hooks._guard import Guard
+    from mastwatch.hooks._steering.guard import Guard
 
 POLL_SECONDS = 1.0
 SETTINGS_POLL_SECONDS = 10.0

@@ -11,9 +11,9 @@ from functools import partial
 
 import wrapt
 
-from mastwatch.hooks import _adopt
-from mastwatch.hooks._frameworks import FRAMEWORKS, Framework
-from mastwatch.hooks._shield import catches_faults, log_once
+from mastwatch.hooks._frameworks.registry import FRAMEWORKS, Framework
+from mastwatch.hooks._recording import third_party_spans
+from mastwatch.hooks._safety.faults import catches_faults, log_once
 
 _OTHER_INSTRUMENTORS = "opentelemetry"
 
@@ -51,9 +51,9 @@ def attach(names: Sequence[str] | None) -> None:
     for framework in automatic.values() if names is None else ():
         # If the application imports our hook module first, the framework loads before that module has defined `attach`.
         # So try again once the hook module has loaded.
-        for module in (framework.package, f"{__package__}.{framework.name}"):
+        for module in (framework.package, f"mastwatch.hooks.{framework.name}"):
             wrapt.register_post_import_hook(partial(_on_import, framework), module)
-    _adopt.enable(names is None or _OTHER_INSTRUMENTORS in names)
+    third_party_spans.enable(names is None or _OTHER_INSTRUMENTORS in names)
     for name in names or ():
         if name == _OTHER_INSTRUMENTORS:
             continue
@@ -65,7 +65,7 @@ def attach(names: Sequence[str] | None) -> None:
 
 
 def _attach(framework: Framework) -> None:
-    module = importlib.import_module(f"{__package__}.{framework.name}")
+    module = importlib.import_module(f"mastwatch.hooks.{framework.name}")
     if framework.name not in _attached and hasattr(module, "attach"):
         _attached.add(framework.name)
         module.attach()

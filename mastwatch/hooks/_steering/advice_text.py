@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from mastwatch.events import Event
 from mastwatch.findings import SECOND_OPINION, Finding
-from mastwatch.hooks._shield import logger
+from mastwatch.hooks._safety.faults import logger
 from mastwatch.providers.advice import SEPARATOR
 
 DEFAULT_NUDGE = (

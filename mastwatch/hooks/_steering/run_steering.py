@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mastwatch.events import Event
-from mastwatch.hooks import _advice
-from mastwatch.hooks._shield import ForcedStop, RunStopped, catch_faults
+from mastwatch.hooks._safety.faults import ForcedStop, RunStopped, catch_faults
+from mastwatch.hooks._steering import advice_text
 
 if TYPE_CHECKING:
     from mastwatch.findings import Finding
-    from mastwatch.hooks._guard import Guard
-    from mastwatch.hooks._stops import SettingsListener, StopListener
+    from mastwatch.hooks._steering.guard import Guard
+    from mastwatch.hooks._steering.polling import SettingsListener, StopListener
 
 _MAX_ADVICE_KEPT = 8
 
@@ -61,8 +61,8 @@ class Steering:
             # Earlier advice shows up again in results and messages. It is removed, because the detectors would count
             # its text as progress.
             for advice in self._given:
-                event.text = event.text and _advice.remove(event.text, advice)
-                event.result = event.result and _advice.remove(event.result, advice)
+                event.text = event.text and advice_text.remove(event.text, advice)
+                event.result = event.result and advice_text.remove(event.result, advice)
         with catch_faults:
             if self._paused:
                 self.listen()
@@ -102,7 +102,7 @@ class Steering:
         if self._guard and (text := self._guard.take_nudge(agent)):
             nudges.append(Event(kind="nudge", role="system", text=text))
         for note in self._stops.take_notes(self._ids[0]) if self._stops else ():
-            nudges.append(Event(kind="nudge", role="user", text=_advice.from_operator(note.text), call_id=note.id))
+            nudges.append(Event(kind="nudge", role="user", text=advice_text.from_operator(note.text), call_id=note.id))
         if nudges:
             self._given = (*self._given, *(nudge.text or "" for nudge in nudges))[-_MAX_ADVICE_KEPT:]
         return nudges

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._shield import catch_faults
-from mastwatch.hooks._values import failure, snapshot
+from mastwatch.hooks._recording.recorder import Recorder
+from mastwatch.hooks._safety.faults import catch_faults
+from mastwatch.hooks._safety.values import failure, snapshot
 
 _current: ContextVar[Recorder | None] = ContextVar("mastwatch_run", default=None)
 

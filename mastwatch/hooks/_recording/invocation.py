@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from mastwatch.bounded import keep_latest
-from mastwatch.hooks._recorder import MAX_OPEN_CALLS, Call, Recorder
-from mastwatch.hooks._scope import RunScope, begin, current, finders
-from mastwatch.hooks._table import CappedTable
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._recording.current_run import RunScope, begin, current, finders
+from mastwatch.hooks._recording.recorder import MAX_OPEN_CALLS, Call, Recorder
+from mastwatch.hooks._safety.table import CappedTable
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.values import field
 
 _MAX_REQUESTED = 256

@@ -12,8 +12,8 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from mastwatch.bounded import keep_latest
-from mastwatch.hooks._content import size
-from mastwatch.hooks._recorder import Recorder
+from mastwatch.hooks._recording.content import size
+from mastwatch.hooks._recording.recorder import Recorder
 
 M = TypeVar("M")
 

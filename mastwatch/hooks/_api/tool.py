@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
-from mastwatch.hooks._advised_error import append_to_error
-from mastwatch.hooks._invocation import end_tool
-from mastwatch.hooks._recorder import Call
-from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import RunStopped, catch_faults, stop_in
+from mastwatch.hooks._recording.current_run import current
+from mastwatch.hooks._recording.invocation import end_tool
+from mastwatch.hooks._recording.recorder import Call
+from mastwatch.hooks._safety.faults import RunStopped, catch_faults, stop_in
+from mastwatch.hooks._steering.error_advice import append_to_error
 from mastwatch.providers.advice import append
 
 F = TypeVar("F", bound=Callable[..., Any])

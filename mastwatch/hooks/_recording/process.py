@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mastwatch.hooks._connection import Connection
-    from mastwatch.hooks._guard import Guard
-    from mastwatch.hooks._sender import Sender
-    from mastwatch.hooks._stops import SettingsListener, StopListener
+    from mastwatch.hooks._sending.connection import Connection
+    from mastwatch.hooks._sending.sender import Sender
+    from mastwatch.hooks._steering.guard import Guard
+    from mastwatch.hooks._steering.polling import SettingsListener, StopListener
     from mastwatch.privacy.redact import Redactor
 
 

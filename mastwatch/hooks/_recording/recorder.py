@@ -12,13 +12,21 @@ from typing import Any
 from mastwatch.bounded import keep_latest
 from mastwatch.events import DEFAULT_SERVICE, Event, Role, run_id
 from mastwatch.handoffs import mark_handoff
-from mastwatch.hooks import _client
-from mastwatch.hooks import _nesting as nested_calls
-from mastwatch.hooks._shield import catch_faults, catches_faults, log_once, stop_in
-from mastwatch.hooks._steering import Steering
-from mastwatch.hooks._table import CappedTable
-from mastwatch.hooks._third_party_reader import ThirdPartyReader
-from mastwatch.hooks._values import as_count, as_name, as_tags, failure, is_failure, outcome_of, shorten, snapshot
+from mastwatch.hooks._recording import nested_calls, process
+from mastwatch.hooks._recording.third_party_reader import ThirdPartyReader
+from mastwatch.hooks._safety.faults import catch_faults, catches_faults, log_once, stop_in
+from mastwatch.hooks._safety.table import CappedTable
+from mastwatch.hooks._safety.values import (
+    as_count,
+    as_name,
+    as_tags,
+    failure,
+    is_failure,
+    outcome_of,
+    shorten,
+    snapshot,
+)
+from mastwatch.hooks._steering.run_steering import Steering
 from mastwatch.privacy.redact import clean_name
 
 MAX_OPEN_CALLS = 1_000
@@ -48,7 +56,7 @@ class Recorder:
         ancestors: tuple[str, ...] = (),
     ) -> None:
         """Given an `execution`, continue a run that another process began and will end."""
-        client = _client.active
+        client = process.active
         self.serial = next(_serial)
         self.name = "run"
         self.service = clean_name(service or (client.service if client else DEFAULT_SERVICE))
@@ -143,7 +151,7 @@ class Recorder:
             # Repeat the conversation, user and tags, in case the event that first carried them was dropped.
             self._identity_is_new = True
             self.emit(event)
-        if (client := _client.active) and client.sender:
+        if (client := process.active) and client.sender:
             client.sender.wait_if_killable()
 
     @catches_faults
@@ -346,7 +354,7 @@ class Recorder:
         application's own trace, whose reports of the same calls the service then ignores. It defaults to the current
         trace, and 0 names none.
         """
-        client = _client.active
+        client = process.active
         if client is None:
             return
         # What the user reports, such as a decorated tool, must not count again from another instrumentor's span.

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from mastwatch.bounded import keep_latest
 from mastwatch.events import Event
-from mastwatch.hooks._content import size
-from mastwatch.hooks._invocation import report_delegation, report_instructions
-from mastwatch.hooks._recorder import Call, Recorder
-from mastwatch.hooks._scope import RunScope, begin, current
-from mastwatch.hooks._shield import RunStopped
-from mastwatch.hooks._table import CappedTable, note_eviction
-from mastwatch.hooks._values import shorten
+from mastwatch.hooks._recording.content import size
+from mastwatch.hooks._recording.current_run import RunScope, begin, current
+from mastwatch.hooks._recording.invocation import report_delegation, report_instructions
+from mastwatch.hooks._recording.recorder import Call, Recorder
+from mastwatch.hooks._safety.faults import RunStopped
+from mastwatch.hooks._safety.table import CappedTable, note_eviction
+from mastwatch.hooks._safety.values import shorten
 from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import Conversations, Position, hash_of, locate
 

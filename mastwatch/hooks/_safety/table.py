@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mastwatch import bounded
 from mastwatch.bounded import K, V
-from mastwatch.hooks._shield import log_once
+from mastwatch.hooks._safety.faults import log_once
 
 evictions = 0
 """How many entries have been dropped at the limit, over all tables."""

@@ -1,4 +1,7 @@
-"""The service's engine, run on the calling thread so that its findings come before the next model call."""
+"""The guard: it runs the service's engine in this process, and decides when to nudge or stop a run.
+
+It works on the calling thread, so that a loop is found before the next model call is made.
+"""
 
 from __future__ import annotations
 
@@ -27,15 +30,16 @@ from mastwatch.engine.record import RunRecord
 from mastwatch.engine.silences import Silence
 from mastwatch.events import Event
 from mastwatch.findings import Finding
-from mastwatch.hooks._advice import NudgeText
-from mastwatch.hooks._shield import RunStopped, logger
+from mastwatch.hooks._safety.faults import RunStopped, logger
+from mastwatch.hooks._steering.advice_text import NudgeText
 from mastwatch.privacy.redact import Redactor
 
 NUDGES = 2
 MAX_FINDINGS = 200
-# More repeats than this with no model call between them are not one batch: the model's calls go unreported.
+# Repeats with no model call between them count as one batch that the model requested together. If there are more than
+# this, the application is assumed not to report its model calls.
 _LARGEST_BATCH = 16
-# An excerpt may end in the first part of a secret, which no pattern would recognise.
+# An excerpt may be cut in the middle of a secret, which no pattern would then recognise. So a cut word is removed.
 _CUT_WORD = re.compile(r"[^\s\"]{1,200}…")
 
 
@@ -57,7 +61,7 @@ class Guard:
         detector_names(self.config)
         loop_model.load()
         if self.config.budgets:
-            # This takes a second, which the host should not pay in the middle of a run.
+            # Loading the prices takes a second, which should not delay the application in the middle of a run.
             prices.load()
         self.redactor, self.callback, self.nudge = redactor, callback, nudge
         self.on_finding: Callable[[Finding], None] | None = None
@@ -67,7 +71,7 @@ class Guard:
         self.reset()
 
     def reset(self) -> None:
-        """Make a new lock: at a fork, another thread may have held the old one."""
+        """Make a new lock, because another thread may have held the old one when the process forked."""
         self.lock = threading.RLock()
 
     def follow_service(self, overrides: Sequence[Mapping[str, Any]], silences: Sequence[Mapping[str, Any]]) -> None:
@@ -89,7 +93,7 @@ class Guard:
         return any(silence.expires > time.time() and silence.matches(finding) for silence in self._silences)
 
     def is_muted(self, finding: Finding) -> bool:
-        """Whether the finding would wake nobody if it were a page."""
+        """Whether a silence, shadow mode or the end of its run keeps the guard from acting on the finding."""
         if finding.muted in ("shadow", "ended") or self.is_silenced(finding):
             return True
         agent = finding.agents[0] if finding.agents else ""
@@ -153,7 +157,10 @@ class RunGuard:
         return text.write(loop, step, last=nudging.given >= NUDGES)
 
     def _pages_to_act_on(self, record: RunRecord, findings: list[Finding]) -> list[Finding]:
-        """Return the new pages that nudges do not deal with, and those whose silence has ended."""
+        """Return the `page` findings that stop the run directly: new ones, and earlier ones whose silence has ended.
+
+        With nudges on, loops are left out, because `_escalate` decides when they stop the run.
+        """
         pages = [finding for finding in findings if finding.severity == "page"]
         if self._guard.nudge:
             pages = [page for page in pages if page.pattern not in LOOPS]
@@ -162,10 +169,10 @@ class RunGuard:
         return [page for page in pages if not self._guard.is_muted(page)]
 
     def _take_confirmation(self, record: RunRecord, event: Event, confirmed: ConfirmedLoop) -> list[Finding]:
-        """Treat each new answer of stuck as one more round of a loop. Return its page the first time.
+        """Count each new "stuck" verdict of the second opinion as one more round. Return its finding the first time.
 
-        The guard cannot see this loop, so it cannot tell whether a nudge was heeded. It therefore waits for an answer
-        about steps that came after its last nudge.
+        The guard cannot see this loop itself, so it cannot tell whether the model heeded a nudge. It therefore waits
+        for a verdict on steps that came after its last nudge.
         """
         guard, page, earlier = self._guard, confirmed.page, self._confirmed
         if (earlier and confirmed.step <= earlier.step) or confirmed.nudges < record.nudges:
@@ -182,6 +189,7 @@ class RunGuard:
         return [] if earlier and earlier.page.id == page.id else [page]
 
     def _steer(self, record: RunRecord, event: Event, findings: list[Finding]) -> None:
+        """Follow the run's open loop, and escalate if it has gone on since the model read the last nudge."""
         incident = record.open_incident(LOOP)
         if incident is None:
             self._nudging = None
@@ -196,7 +204,7 @@ class RunGuard:
         if self._guard.is_muted(nudging.loop):
             nudging.is_due = False
         elif event.kind == "model" and not nudging.model_has_replied:
-            # Repeats until now were asked for before the model could read the nudge.
+            # The model requested the repeats so far before it could read the nudge, so they do not count against it.
             nudging.model_has_replied, nudging.count = True, max(nudging.count, incident.count)
         elif raised or (incident.count > nudging.count and incident.last_event == record.events - 1):
             in_same_batch = record.model_calls and incident.count <= nudging.count + _LARGEST_BATCH
@@ -204,8 +212,8 @@ class RunGuard:
                 self._escalate(nudging, event, incident.count)
 
     def _escalate(self, nudging: _Nudging, step: Event, count: int) -> None:
-        """Answer one more round of the loop."""
-        # A nudge that is still due has nobody to deliver it, so there is nothing to wait for.
+        """React to one more round of the loop: make the next nudge due, or stop the run."""
+        # If the previous nudge is still due, nothing delivers nudges in this run, so the stop is not delayed for them.
         if nudging.loop.severity == "page" and (nudging.given >= NUDGES or nudging.is_due):
             self.stop = nudging.loop
         nudging.is_due = nudging.given < NUDGES
@@ -224,9 +232,10 @@ class RunGuard:
 
 
 def _for_detectors(event: Event) -> Event:
-    """Return a copy that is valid Unicode.
+    """Return a copy of the event that is valid Unicode.
 
-    It is not redacted, but findings are: each search for secrets releases the GIL, which may take 5 ms to get back.
+    Only findings are redacted, and not each event, because a search for secrets releases the GIL and getting it back
+    can take 5 ms.
     """
     event = copy.copy(event)
     for field in ("text", "args", "result", "agent", "tool", "to"):
@@ -244,7 +253,7 @@ def _redact(finding: Finding, redactor: Redactor) -> None:
 
 
 class _Nudging(msgspec.Struct):
-    """How far the guard has got with one loop."""
+    """The state of the guard's nudges for one loop."""
 
     loop: Finding
     step: Event
@@ -253,4 +262,4 @@ class _Nudging(msgspec.Struct):
     given: int = 0
     is_due: bool = False
     model_has_replied: bool = True
-    """Since the guard last acted."""
+    """Whether the model has replied since the guard last acted."""

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from mastwatch.events import DEFAULT_SERVICE
-from mastwatch.hooks import _client, _table
-from mastwatch.hooks._advice import NudgeText
-from mastwatch.hooks._shield import logger, swallowed
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._safety import table
+from mastwatch.hooks._safety.faults import logger, swallowed
+from mastwatch.hooks._steering.advice_text import NudgeText
 from mastwatch.privacy import markers
 from mastwatch.privacy.redact import Redactor, clean_name
 
@@ -69,7 +70,7 @@ def watch(
         stoppable: Let an operator stop this process's runs, and send them notes.
     """
     # Imported here so that `import mastwatch` stays quick.
-    from mastwatch.hooks._attach import attach
+    from mastwatch.hooks._frameworks.attaching import attach
 
     key = markers.key_from(fingerprint_key) if fingerprint_key else None
     try:
@@ -80,25 +81,25 @@ def watch(
         raise ValueError('guard must be True, False, "nudge" or a plain function that takes a finding')
     if nudge is not None and guard != "nudge":
         raise ValueError('nudge needs guard="nudge"')
-    client = _client.Client(
+    client = process.Client(
         service=clean_name(str(service or "").strip() or _service_from_environment()),
         release=clean_name(str(release or os.environ.get("MASTWATCH_RELEASE", ""))),
         redactor=redactor,
         detection=detection or {},
     )
     if switched_on("MASTWATCH_DISABLED"):
-        _client.replace(client)
+        process.replace(client)
         return
     if guard:
         from mastwatch.config.unmatched import unmatched_settings
-        from mastwatch.hooks._guard import Guard
+        from mastwatch.hooks._steering.guard import Guard
 
         text = NudgeText(nudge) if guard == "nudge" else None
         client.guard = Guard(client.detection, redactor, callback=guard if callable(guard) else None, nudge=text)
         for sentence in unmatched_settings(client.guard.config, [client.service]):
             logger.warning("%s This process reports as “%s”.", sentence, client.service)
     if send:
-        from mastwatch.hooks._connection import Connection
+        from mastwatch.hooks._sending.connection import Connection
 
         try:
             client.connection = Connection(endpoint, token, tls, use_otel_env)
@@ -108,9 +109,9 @@ def watch(
             # A mistake in an environment variable is only logged, so that it cannot take the application down.
             logger.error("mastwatch will send nothing: %s", error)
     if client.connection:
-        from mastwatch.hooks._sender import Sender
-        from mastwatch.hooks._spans import SpanWriter
-        from mastwatch.hooks._stops import SettingsListener, StopListener
+        from mastwatch.hooks._sending.sender import Sender
+        from mastwatch.hooks._sending.spans import SpanWriter
+        from mastwatch.hooks._steering.polling import SettingsListener, StopListener
 
         private = fingerprint_only or switched_on("MASTWATCH_FINGERPRINT_ONLY")
         key = (key or markers.default_key()) if private else None
@@ -118,7 +119,7 @@ def watch(
         client.stops = StopListener(client.connection) if stoppable else None
         client.settings = SettingsListener(client.connection, client.guard) if client.guard else None
     attach([frameworks] if isinstance(frameworks, str) else frameworks)
-    _client.replace(client)
+    process.replace(client)
 
 
 def _service_from_environment() -> str:
@@ -133,7 +134,7 @@ def _service_from_environment() -> str:
 
 def flush(timeout: float = 5.0) -> bool:
     """Wait until the events so far are sent. Return whether the service took all since the last flush."""
-    client = _client.active
+    client = process.active
     return client.sender.flush(timeout) if client and client.sender else True
 
 
@@ -142,11 +143,11 @@ def stats() -> dict[str, Any]:
 
     The rest is in docs/reference/hooks.md.
     """
-    sender = _client.active.sender if _client.active else None
+    sender = process.active.sender if process.active else None
     return {
         "sent": sender.sent if sender else 0,
         "queued": sender.queued if sender else 0,
         "dropped": dict(sender.dropped) if sender else {},
-        "forgotten": _table.evictions,
+        "forgotten": table.evictions,
         "faults": list(swallowed),
     }

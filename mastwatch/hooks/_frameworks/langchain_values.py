@@ -10,8 +10,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
-from mastwatch.hooks._content import result_of
-from mastwatch.hooks._values import snapshot
+from mastwatch.hooks._recording.content import result_of
+from mastwatch.hooks._safety.values import snapshot
 from mastwatch.providers.advice import with_text
 
 

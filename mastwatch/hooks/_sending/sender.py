@@ -15,10 +15,10 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.trace import get_current_span
 
 from mastwatch.events import Event
-from mastwatch.hooks._connection import PROTOBUF, TRACES_PATH, Connection
-from mastwatch.hooks._shield import catch_faults, log_once
-from mastwatch.hooks._spans import SpanWriter
-from mastwatch.hooks._values import text_size
+from mastwatch.hooks._safety.faults import catch_faults, log_once
+from mastwatch.hooks._safety.values import text_size
+from mastwatch.hooks._sending.connection import PROTOBUF, TRACES_PATH, Connection
+from mastwatch.hooks._sending.spans import SpanWriter
 
 # These limit how much of the application's memory the queue can take while the service is down.
 MAX_QUEUED_EVENTS = 20_000

@@ -9,11 +9,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from mastwatch.events import Role
-from mastwatch.hooks._frameworks import FRAMEWORKS
-from mastwatch.hooks._recorder import Recorder
-from mastwatch.hooks._scope import activate, current
-from mastwatch.hooks._shield import ForcedStop, catch_faults, stop_in
-from mastwatch.hooks._values import failure, snapshot
+from mastwatch.hooks._frameworks.registry import FRAMEWORKS
+from mastwatch.hooks._recording.current_run import activate, current
+from mastwatch.hooks._recording.recorder import Recorder
+from mastwatch.hooks._safety.faults import ForcedStop, catch_faults, stop_in
+from mastwatch.hooks._safety.values import failure, snapshot
 
 if TYPE_CHECKING:
     from mastwatch.findings import Finding
@@ -119,7 +119,7 @@ class Run:
         """Add W3C trace context for `mastwatch.resume` to `headers`, or to a new dict, and return that."""
         headers = {} if headers is None else headers
         with catch_faults:
-            from mastwatch.hooks._carrier import inject
+            from mastwatch.hooks._recording.propagation import inject
 
             inject(self._recorder, headers)
         return headers
@@ -136,7 +136,7 @@ class RunBlock:
         recorder = None
         if self._headers:
             with catch_faults:
-                from mastwatch.hooks._carrier import extract
+                from mastwatch.hooks._recording.propagation import extract
 
                 recorder = extract(self._headers)
         if recorder is None:

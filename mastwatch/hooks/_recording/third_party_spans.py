@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from mastwatch import conventions
-from mastwatch.hooks import _client
-from mastwatch.hooks._recorder import MAX_OPEN_CALLS, Recorder
-from mastwatch.hooks._scope import current
-from mastwatch.hooks._shield import ForcedStop, RunStopped, catch_faults, catches_faults
-from mastwatch.hooks._table import CappedTable
+from mastwatch.hooks._recording import process
+from mastwatch.hooks._recording.current_run import current
+from mastwatch.hooks._recording.recorder import MAX_OPEN_CALLS, Recorder
+from mastwatch.hooks._safety.faults import ForcedStop, RunStopped, catch_faults, catches_faults
+from mastwatch.hooks._safety.table import CappedTable
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import Span
@@ -110,7 +110,7 @@ def _mark(span: Span, run: Recorder) -> bool:
     if run.hooked or run.ended or MARKERS.isdisjoint(span.attributes or ()):
         return False
     # With `send=False` the hook sends nothing, so a service that gets the span must not ignore it.
-    if _client.active and _client.active.sender:
+    if process.active and process.active.sender:
         span.set_attribute(conventions.EXECUTION, run.execution)
     return True
 
