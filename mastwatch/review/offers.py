@@ -56,6 +56,8 @@ class Hidden:
     run: str
     summary: str
     feedback: Feedback | None
+    mode: str | None
+    since: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,7 +238,9 @@ def _preview(
         try:
             loop = _Loop(store, detection, other, deadline)
             if loop.page_with(override) is None and loop.page_with() is not None:
-                hidden.append(Hidden(other.id, other.run_id, other.run, other.summary, row.feedback))
+                hidden.append(
+                    Hidden(other.id, other.run_id, other.run, other.summary, row.feedback, other.mode, other.since)
+                )
         except NoOfferError:
             continue
         checked += 1
