@@ -86,7 +86,7 @@ class Engine:
         index = record.events
         self._arrive(record, event, now)
         paged = bool(record.loops) and _is_paged_by_detectors(record)
-        if record.opinions:
+        if self._second_opinion:
             suite.patience = opinions.patience(record)
         signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
         for again in suite.recounts:
@@ -185,7 +185,9 @@ class Engine:
         """Rebuild the detectors' state from a snapshot, if any, and the events after it. Raises no finding."""
         suite = suite or Suite()
         pages: dict[str, Signal] = {}
-        run.suite, run.trail, suite.patience = suite, None, opinions.patience(run.record)
+        run.suite, run.trail = suite, None
+        # With the second opinion switched off, no steps are counted, so patience from before would never run out.
+        suite.patience = opinions.patience(run.record) if self._second_opinion else 1.0
         if self._notebook:
             self._notebook.reopen(run)
         for index, event in later:

@@ -111,7 +111,6 @@ def test_a_loop_that_both_tiers_see_is_one_page_and_is_then_left_to_the_rules():
     assert (len(played.pages), played.record.incidents, max(played.steps) < 50) == (1, 1, True)
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="the loop rule does not take patience yet")
 def test_working_delays_the_rules_by_at_most_four_times_and_never_a_budget():
     (alone,), (patient,) = (Played(repeated_steps(60), verdict).pages for verdict in (None, always("working")))
     assert alone.event + 1 < patient.event + 1 <= 4 * (alone.event + 1)
@@ -131,7 +130,8 @@ def test_without_a_verdict_the_rules_behave_as_if_alone(verdict):
 
 def test_patience_runs_out_when_the_answers_stop():
     played = Played(repeated_steps(60), lambda request: "working" if request.step < 8 else None)
-    assert played.pages[0].event + 1 <= played.steps[0] + 8
+    # The one answer covers eight more steps, and the rules page at the step after those.
+    assert played.pages[0].event + 1 == played.steps[0] + 8 + 1
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,6 @@ def test_a_burst_is_one_question_and_its_metrics_count_it(start, model):
     assert rig.metric("mastwatch_second_opinion_spend_ratio") == pytest.approx(0.2)
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="the loop rule does not take patience yet")
 def test_patience_outlasts_a_restart(start, model):
     model.default = lambda _: opines("working")
     rig, script = start(), Script("r")
@@ -98,6 +97,16 @@ def test_patience_outlasts_a_restart(start, model):
     assert (rig.effects(script)[0][1], rig.story()) == ("patience", [])
     rig.send(script.stuck(20))
     assert rig.story() == ["firing"]
+
+
+def test_patience_ends_when_the_second_opinion_is_switched_off(start, model):
+    model.default = lambda _: opines("working")
+    rig, script = start(), Script("r")
+    rig.send(script.stuck(5))
+    rig.after_checks(1)
+    without = Rig(rig.store)
+    without.send(script.stuck(2))
+    assert without.story() == ["firing"]
 
 
 @pytest.mark.parametrize(
