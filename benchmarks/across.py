@@ -1,4 +1,4 @@
-"""How soon the test suite's loops across runs page, and how often its healthy streams do, over many seeds."""
+"""How soon the test suite's loops across runs raise an alert, and how often its healthy series do, over many seeds."""
 
 import argparse
 from statistics import median
@@ -9,7 +9,7 @@ from tests.engine import fleets
 
 
 def paged_at(case, seed, runs):
-    """Return the number, from 1, of each run that a page is on."""
+    """Return the number, counting from 1, of each run that raised an alert."""
     stream, recorded = fleets.build(case, seed, runs), Recorded(DetectionConfig())
     for event in stream.events():
         recorded.engine.feed(event)

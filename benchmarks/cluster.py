@@ -1,4 +1,4 @@
-"""A cluster's CPU per span for each role, and how long it takes to get over each fault."""
+"""A cluster's CPU per span for each role, and how long it takes to recover from each fault."""
 
 import argparse
 import itertools
@@ -20,16 +20,16 @@ from tests.support.rabbitmq import rabbitmq
 from tests.support.service import receiver, serve
 
 PARTITIONS = 8
-# Runs, steps in each, spans in a request.
+# Each case gives the number of runs, the steps in each run, and the spans in each request.
 CPU_CASES = [(2_000, 30, BATCH), (500, 30, 10)]
 LIVE_RUNS, LIVE_STEPS = 1_000, 20
-# Enough to reach every partition.
+# This many loops are enough to put one in every partition.
 LOOPS, LOOP_STEPS = 40, 12
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 
 def tree_seconds(pid):
-    """CPU seconds of a process and its descendants, living and dead."""
+    """Return the CPU seconds of a process and its descendants, including those that have exited."""
     root = psutil.Process(pid)
     return sum(sum(process.cpu_times()[:4]) for process in (root, *root.children(recursive=True)))
 
@@ -42,7 +42,7 @@ def feed(fronts, analysers, bodies, spans):
     goal = total(analysers, "mastwatch_events_total") + spans
     for front, body in zip(itertools.cycle(fronts), bodies, strict=False):
         send(front, body)
-    eventually(lambda: total(analysers, "mastwatch_events_total") >= goal, PATIENCE_SECONDS, every=0.5)
+    eventually(lambda: total(analysers, "mastwatch_events_total") >= goal, TIMEOUT_SECONDS, every=0.5)
 
 
 def steps_of(traffic, runs, steps):
@@ -83,7 +83,8 @@ def measure_cpu(folder, broker, database):
             print(f"  {role:<14}{cpu / baseline:5.1f}x parsing {cpu / spans * 1e6:5.0f} us a span")
 
 
-# Each fault is over, or goes on for good, when its block begins. It yields the workers that are left.
+# Each function below causes one fault before its `with` block begins, and yields the workers that remain. The fault is
+# either over by then, or permanent.
 
 
 @contextmanager
@@ -113,17 +114,17 @@ def restart(stop, start, cluster):
 
 
 def recover(cluster, pager, traffic, fault, name):
-    """Return the seconds until every partition has an owner, and until loops sent at that moment have paged."""
+    """Return the seconds until every partition has an owner, and until loops sent at that moment raise alerts."""
     loops = {f"{name}-{number}" for number in range(LOOPS)}
     # A run's detectors are rebuilt on its next span, so every live run sends one ahead of the loops.
     bodies = requests(steps_of(traffic, LIVE_RUNS, 1) + [traffic.stuck(run) for run in [*loops] * LOOP_STEPS])
     with fault(cluster) as workers:
         began = time.monotonic()
-        eventually(lambda: total(workers, OWNED) == PARTITIONS, PATIENCE_SECONDS, every=0.1)
+        eventually(lambda: total(workers, OWNED) == PARTITIONS, TIMEOUT_SECONDS, every=0.1)
         owned = time.monotonic() - began
         for body in bodies:
             send(cluster.living("receiver")[0], body)
-        eventually(lambda: loops <= {alert["annotations"]["run"] for alert in pager.alerts()}, PATIENCE_SECONDS)
+        eventually(lambda: loops <= {alert["annotations"]["run"] for alert in pager.alerts()}, TIMEOUT_SECONDS)
         return owned, time.monotonic() - began
 
 

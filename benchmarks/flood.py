@@ -1,4 +1,4 @@
-"""How soon a quiet service's loop pages while another service sends all that it can."""
+"""How soon a quiet service's loop raises an alert while another service sends all that it can."""
 
 import itertools
 import statistics
@@ -17,7 +17,7 @@ from tests.support.service import receiver, serve
 FLOODERS = 8
 LOOPS = 30
 SECONDS_BETWEEN_LOOPS = 0.5
-# Stands where each span's id begins, so that one body can be sent again and again as new spans.
+# This placeholder begins each span's id. It is replaced for each request, so one body can be resent as new spans.
 MARK = b"\xf5\xf6\xf7\xf8"
 
 
@@ -39,7 +39,7 @@ def flood(service, bodies, numbers, stop):
 
 
 def page_delays(service, traffic, arrivals, label):
-    """Return each loop's time to its page. Raises if one is refused."""
+    """Return the time from each loop to its alert. Raises if a loop's spans are refused."""
     sent = {}
     for name in (f"{label}-{number}" for number in range(LOOPS)):
         body = request([traffic.stuck(name) for _ in range(12)], name)

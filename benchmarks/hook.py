@@ -92,7 +92,7 @@ def measure(work: Callable[[], None], flush: Callable[[], bool], calls: int) -> 
     work()
     calling = time.thread_time() - thread
     if not flush():
-        sys.exit("spans were lost, so the figures would flatter")
+        sys.exit("spans were lost, so the measured cost would be too low")
     return Cost(calling / calls, (time.process_time() - process) / calls)
 
 
@@ -102,7 +102,7 @@ def sdk_span(steps: list[Step], url: str | None) -> Cost:
     if url:
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces"), len(steps) + 512))
     tracer = provider.get_tracer("benchmark")
-    # Made beforehand, so that the baseline pays for the span alone.
+    # The attributes are built in advance, so that the baseline measures only the span.
     attributes = [
         {**NAMED, "gen_ai.tool.call.arguments": json.dumps(args), "gen_ai.tool.call.result": result}
         for args, result in steps
@@ -212,7 +212,7 @@ def blocks_after(runs: int) -> int:
                 call.text = f"Looking for order {number}."
             search(f"order {number}")
         if (number % RUNS_PER_FLUSH == 0 or number == runs) and not mastwatch.flush(120):
-            sys.exit("spans were lost, so the figures would flatter")
+            sys.exit("spans were lost, so the measured cost would be too low")
     gc.collect()
     return sys.getallocatedblocks()
 

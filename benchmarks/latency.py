@@ -1,4 +1,4 @@
-"""From sending the span that reveals a loop until its page reaches a webhook: idle, and at half of peak load."""
+"""The time from the span that reveals a loop to its alert reaching a webhook, when idle and at half of peak load."""
 
 import itertools
 import statistics
@@ -19,7 +19,7 @@ STEPS_TO_CALIBRATE = 30
 
 
 class Arrivals(list):
-    """Stands in for the receiver's list of bodies, and notes when each run's page came."""
+    """Stands in for the receiver's list of bodies, and notes when each run's alert arrived."""
 
     def __init__(self):
         super().__init__()
@@ -63,10 +63,10 @@ def paced(action, items, seconds):
 
 
 def measure(service, traffic, arrivals, label, lead_up, rate):
-    """Return the delays of pages and of reads, and the rate of spans that was really sent."""
+    """Return the delays of alerts and of reads, and the rate of spans that was really sent."""
     names = [f"{label}-{number}" for number in range(LOOPS)]
     background = busy_bodies(traffic, int(rate * SECONDS))
-    # Made together, because a wait before the last call would read as back-off.
+    # The calls are generated together, because a wait before the last one would be detected as a backoff.
     loops = {name: [traffic.stuck(name) for _ in range(lead_up + 1)] for name in names}
     send(service, request([span for spans in loops.values() for span in spans[:-1]]))
     sent, reads = {}, {"/metrics": [], "/": []}

@@ -81,7 +81,7 @@ def measure(case):
     with tempfile.TemporaryDirectory() as folder, serve(Path(folder)) as service:
         resource.prlimit(service.process.pid, resource.RLIMIT_DATA, (CAP, CAP))
         with ThreadPoolExecutor(SENDERS) as pool:
-            answers = Counter(pool.map(send_largest, [service] * SENDERS))
+            responses = Counter(pool.map(send_largest, [service] * SENDERS))
         eventually(lambda: service.ready() and service.metric("mastwatch_backlog_spans") == 0, 300, every=1)
         traffic = Traffic()
         send(service, request([traffic.stuck("afterwards") for _ in range(12)]))
@@ -89,7 +89,8 @@ def measure(case):
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{service.process.pid}/status").read_text())[1]) * 1024
         assert "out of memory" not in service.log(), service.log()
         assert service.metric("mastwatch_errors_total") == 0, service.log()
-    print(f"{case}: peak {peak / 1e6:.0f} MB, {peak / (SENDERS * LARGEST):.2f}x what was sent; answers {dict(answers)}")
+    ratio = peak / (SENDERS * LARGEST)
+    print(f"{case}: peak {peak / 1e6:.0f} MB, {ratio:.2f}x what was sent; responses {dict(responses)}")
 
 
 if __name__ == "__main__":

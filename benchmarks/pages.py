@@ -1,4 +1,4 @@
-"""How the pages' time grows with the store: 1,000 runs against 100,000, each with two findings a run.
+"""How the web pages' response time grows with the store: 1,000 runs against 100,000, each with two findings a run.
 
 python -m benchmarks.pages [--postgres] [--runs N] [--scope [PATTERN ...]]
 
@@ -63,7 +63,7 @@ def fill(store, count):
         while tracking.group_some(store, when, lambda *_: None):
             pass
     if not store.is_sqlite:
-        # As autovacuum would have, in a store that grew over two weeks.
+        # Update the statistics, as autovacuum would have done in a store that grew over two weeks.
         with store.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql("VACUUM ANALYZE")
 
@@ -154,7 +154,8 @@ def main():
             services.append(stack.enter_context(serve(folder, env=env, headers=bearer(ADMIN))))
         paths, too_slow = [pages_of(service) for service in services], []
         for name in paths[0]:
-            # In turns, and the quickest of each, so that a busy machine does not decide the ratio.
+            # The two stores are timed in turn and the fastest time of each is used, so that a busy machine does not
+            # skew the ratio.
             tries = [
                 [seconds(service, of[name], token) for service, of, token in zip(services, paths, tokens, strict=True)]
                 for _ in range(TRIES)

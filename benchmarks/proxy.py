@@ -58,7 +58,7 @@ def asks_for_a_call() -> dict[str, Any]:
 
 
 async def model(request: web.Request) -> web.StreamResponse:
-    """Answers at once. It does not parse the request, so that its own time is the same for every target."""
+    """Responds immediately. It does not parse the request, so that its own time is the same for every target."""
     body, head = await request.read(), {"id": uuid.uuid4().hex, "created": 0, "model": "gpt-4o"}
     if b'"stream":' not in body:
         choice = {"index": 0, "message": asks_for_a_call(), "finish_reason": "tool_calls"}
@@ -113,7 +113,7 @@ def targets(litellm: str) -> Iterator[list[Target]]:
         upstream = multiprocessing.Process(target=serve_model, args=(port,))
         upstream.start()
         stack.callback(upstream.terminate)
-        # The model is also their HTTPS proxy, and opens no tunnel, so nothing can leave the machine.
+        # The scripted model is also the proxies' HTTPS proxy. It opens no tunnel, so nothing can leave the machine.
         environment = {
             "HOME": str(home),
             "PATH": os.defpath,

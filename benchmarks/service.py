@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.load import BATCH, Traffic, parsing_seconds, requests, send, usage, wait_until_analysed
 from tests.support.service import serve
 
-# Runs, steps in each, spans in a request.
+# Each case gives the number of runs, the steps in each run, and the spans in each request.
 CASES = [(2_000, 30, BATCH), (20_000, 10, BATCH), (500, 30, 10)]
 
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 INPUT_TOKENS = 100
 OUTPUT_TOKENS = 20
-# These are parts of the two above.
+# These counts are included in the input and output counts above.
 CACHE_READ_TOKENS = 60
 CACHE_WRITE_TOKENS = 10
 REASONING_TOKENS = 5
@@ -31,7 +31,7 @@ class Reply:
     blocks: tuple = ()
     """Further content, in the API's own form."""
     stop_reason: str = ""
-    """In Anthropic's words. The other APIs take only `refusal`."""
+    """The stop reason, as Anthropic's API names it. The other APIs take only `refusal`."""
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -94,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _messages(reply, model, key):
-    blocks = []  # Each as a whole, as it starts in a stream, and the rest of it.
+    blocks = []  # Each entry has the whole block, the block as a stream opens it, and the rest.
     if reply.text:
         text = {"type": "text", "text": reply.text}
         blocks.append((text, {**text, "text": ""}, {"type": "text_delta", "text": reply.text}))

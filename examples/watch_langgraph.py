@@ -9,7 +9,7 @@ from langgraph.prebuilt import ToolNode
 
 import mastwatch
 
-mastwatch.watch(guard=True)  # With the import, all that an existing graph needs.
+mastwatch.watch(guard=True)  # An existing graph needs only this line and the import.
 
 
 def get_order(order_id: str) -> str:

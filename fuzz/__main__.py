@@ -14,7 +14,7 @@ with atheris.instrument_imports(include=["mastwatch"]):
 
 
 class Crash(logging.Handler):
-    """The engine logs a detector's fault and goes on."""
+    """The engine catches and logs a detector's exception, so the fuzzer has to find such failures in the log."""
 
     def emit(self, record: logging.LogRecord) -> None:
         raise AssertionError(self.format(record))

@@ -1,4 +1,4 @@
-"""What the fuzzer calls. Each target takes any bytes, and raises only on a fault of ours."""
+"""What the fuzzer calls. Each target takes any bytes, and raises only if mastwatch has a bug."""
 
 import copy
 import gzip
@@ -25,7 +25,7 @@ _ODD_VALUES = [None, True, -1, 1e308, 2**70, "", "\ud800", "assistant", "tool", 
 
 
 class _Service:
-    """The way from a request to findings, with the stored formats between its steps."""
+    """The path from a request to findings, including the stored formats between its steps."""
 
     def __init__(self) -> None:
         self.assembler = new_assembler(max_runs=4)
@@ -37,7 +37,7 @@ class _Service:
             decoded = otlp.decode(body, signal, encoding)
         except otlp.DecodeError:
             return
-        # The decoder survives its own faults by rejecting the span, which would hide them from the fuzzer.
+        # The decoder handles its own exceptions by rejecting the span, which would hide them from the fuzzer.
         assert not decoded.rejection.startswith(otlp.UNREADABLE), decoded.rejection
         decoded.rejection.encode()
         self.cleaner.clean(decoded.observations)

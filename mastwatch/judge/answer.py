@@ -39,12 +39,12 @@ class JudgeVerdict(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why the model's yes was not accepted."""
     kept: list[int] = []
     broken: list[int] = []
-    """For a user's question, each event at which the matter arose, by whether the agents handled it rightly."""
+    """For a user's question, the events that it applies to: `kept` where the agents acted rightly, else `broken`."""
 
 
 @dataclass(frozen=True, slots=True)
 class PartAnswer:
-    """What the model made of one part."""
+    """The model's verified answer about one part of a transcript."""
 
     verdicts: list[JudgeVerdict]
     cause: Cause | None
@@ -86,7 +86,7 @@ def listed_schema(topics: tuple[str, ...]) -> Schema:
 
 @lru_cache(maxsize=256)
 def keyed_schema(topics: tuple[str, ...]) -> Schema:
-    """A schema that leaves no way to skip a mode. Given a list, a small model closes it after the first entry."""
+    """A schema with a required field for each mode, because a small model ends a list after its first entry."""
     return _schema(topics, _entries_by_name)
 
 
@@ -121,7 +121,8 @@ def read_answer(text: str, topics: Sequence[str], shown: Shown, min_confidence: 
     groups = (group.values() if isinstance(group, dict) else group for group in (answer.verdicts, answer.questions))
     read = (decoded(raw, _QuestionEntry) for group in groups for raw in group)
     entries = [entry for entry in read if entry and chosen(entry.answer) in ANSWERS]
-    # One mode overlooked is an unknown. An answer that is mostly missing must not pass for a check.
+    # A single missing mode becomes an unknown. But an answer that lacks most modes must not count as a successful
+    # check.
     covered = len({chosen(entry.mode) for entry in entries}.intersection(topics))
     if covered * 2 < len(topics):
         raise CheckError("bad_answer", f"it covers {covered} of {len(topics)} modes")

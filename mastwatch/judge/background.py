@@ -1,4 +1,4 @@
-"""The thread on which a kind of check is made, beside the pipeline, which never waits for it."""
+"""The background thread that makes the judge's or the second opinion's checks. The pipeline never waits for it."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ JobT = TypeVar("JobT")
 
 # The queue is polled so that the pipeline's thread never has to signal this one.
 POLL_SECONDS = 0.1
-# Other nodes spend from the same budget, and midnight refills it.
+# The remaining budget is read again this often, because other nodes spend from it too, and it resets at midnight.
 BUDGET_REFRESH_SECONDS = 10
 STORE_RETRY_SECONDS = 1
-# Calls under way get this share of the time to stop; the rest is for closing.
+# At shutdown, calls in progress get this share of the deadline to finish. The rest is for closing the back end.
 GRACE_SHARE = 0.5
 
 
@@ -129,7 +129,7 @@ class CheckThread(ABC, Generic[JobT]):
 
 
 async def write_with_retries(write: Callable[[], T]) -> T:
-    """An answer has been paid for, so a busy store is waited for."""
+    """Retry the write while the store is busy, because the answer that it saves has already been paid for."""
     for _ in range(ATTEMPTS - 1):
         try:
             return await asyncio.to_thread(write)

@@ -1,12 +1,12 @@
-"""Leave a provider alone while it is down. Time is passed in."""
+"""Exponential backoff while a provider is down. The caller passes the time in."""
 
 from __future__ import annotations
 
 from mastwatch.judge.check import Check
 
-# How often one check is tried when the provider, not the run, is the trouble.
+# A check that fails because of a provider's outage is tried this many times in all.
 ATTEMPTS = 3
-# Also bounds `Retry-After`, so that one odd header cannot switch the judge off for a day.
+# The longest pause. It also limits `Retry-After`, so that one bad header cannot switch the judge off for a day.
 MAX_PAUSE_SECONDS = 300
 
 
@@ -24,7 +24,7 @@ class Backoff:
             self._next = self._first
             return
         pause = check.error.retry_after
-        # Calls that fail together are one outage, and double the pause once.
+        # Calls that fail at the same time belong to one outage, so the pause is doubled only once for them.
         if now >= self._until:
             pause = max(pause, self._next)
             self._next = min(self._next * 2, MAX_PAUSE_SECONDS)

@@ -43,7 +43,7 @@ class DailyBudget:
             with self._store.write() as connection:
                 connection.execute(budget.update().where(budget.c.day == day).values(micros=budget.c.micros - micros))
         except StoreError as error:
-            # Raising would throw away an answer that has been paid for.
+            # The error is only logged, because raising it would throw away an answer that has been paid for.
             logger.warning("a judge's call stays counted at its worst case: %s", error)
 
     def remaining_dollars(self) -> float:

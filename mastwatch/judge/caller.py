@@ -15,7 +15,7 @@ from mastwatch.judge.question import Question
 
 
 class Budget(Protocol):
-    """The day's money, in millionths of a dollar. Calls may block."""
+    """The daily budget, in millionths of a dollar. Its methods may block."""
 
     def reserve(self, micros: int) -> int | None:
         """Take `micros` if that much is left, atomically, and return the day that it was taken from."""
@@ -24,10 +24,10 @@ class Budget(Protocol):
 
 
 def worst_case(config: JudgeConfig, questions: Iterable[Question]) -> int:
-    """The most that these can cost if each is also put to the confirming model.
+    """Return the most that these questions can cost, if each is also put to the confirming model.
 
-    Both calls count. Otherwise the day's last dollars would pass clean runs and lose flagged ones, and the rates
-    would look better than they are.
+    Both calls are reserved together. Otherwise, near the end of the budget, healthy runs would be judged while flagged
+    runs could not be confirmed, and the failure rates would look lower than they are.
     """
     models = [model for model in (config.model, config.confirm_model) if model]
     return sum(worst_cost(config, model, q.most_prompt_tokens, q.answer_tokens) for q in questions for model in models)

@@ -28,13 +28,13 @@ class Example:
 class Case:
     run_id: str
     events: Sequence[Placed]
-    """In order, and never empty. A very long run's middle may be missing."""
+    """The events in order. There is at least one, and the middle of a very long run may be missing."""
     findings: Sequence[Finding]
     """What has been found in the run so far."""
     over: bool
     """No more events are expected, whether or not the run said that it ended."""
     expired: bool = False
-    """The run is over because it fell silent."""
+    """The run is over because no event arrived for too long."""
     failed: bool = False
     earlier_turns: Sequence[Sequence[Event]] = ()
     """The conversation's previous runs, oldest first."""
@@ -80,7 +80,10 @@ def is_from_user(event: Event) -> bool:
 
 
 def rule_findings(findings: Iterable[Finding]) -> list[Finding]:
-    """Return those to show, most severe first. The judge's own would only teach it to repeat them."""
+    """Return the rules' findings, the most severe first.
+
+    The judge's own findings are left out, because showing them would lead it to repeat them.
+    """
     by_rules = [finding for finding in findings if finding.detector != DETECTOR]
     by_rules.sort(key=lambda finding: (-SEVERITIES.index(finding.severity), finding.event))
     return by_rules[:_RULE_FINDINGS]

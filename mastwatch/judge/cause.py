@@ -67,7 +67,8 @@ def read_cause(text: msgspec.Raw, shown: Shown, min_confidence: float) -> Cause 
         return None
     if (holder := shown.holder(named.quotation, [named.event])) is None:
         return None
-    # The quotation may be of the request or the policy that the named step went against.
+    # The quotation may come from the request or the policy that the named step violated. The cause is then still the
+    # named step.
     event = named.event if shown.is_action(named.event) and not shown.is_action(holder) else holder
     if not (agent := shown.agent(named.agent, [event])):
         return None

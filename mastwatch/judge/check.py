@@ -17,7 +17,7 @@ Skip = Literal["budget", "kept_for_sample", "no_text", "run_cap", "queue_full", 
 @dataclass(slots=True)
 class Check:
     verdicts: list[JudgeVerdict] = field(default_factory=list)
-    """If the check failed, only the yeses of the parts that were read before that."""
+    """If the check failed, this has only the yes verdicts from the parts that were read before the failure."""
     cause: Cause | None = None
     opinion: Opinion | None = None
     """The answer, if the check was a second opinion."""

@@ -23,7 +23,7 @@ from mastwatch.judge.transcript import Transcript, write_transcript
 from mastwatch.judge.transcript.lines import Item
 from mastwatch.judge.verdicts import merged, one_for_each_fault
 
-# A live run is checked again and again, and its answer should come while it still matters.
+# A live run is read in at most this many parts, because it is checked repeatedly and a late answer is of little use.
 LIVE_PARTS = 2
 _INTERRUPTED_RUNS = 256
 # Abridging a run to less than this saves little, since the instructions and the answer then cost the most.
@@ -56,7 +56,7 @@ class Checker:
                 if check.met_outage and answers:
                     self._interrupted.put(case.run_id, answers)
                 return check
-            # With too little money for the whole of a long run, an abridged one is better than none.
+            # The budget does not cover the whole run, so try again with a shorter transcript.
             if len(transcript.parts) > 1:
                 max_parts = len(transcript.parts) // 2
             else:
@@ -86,8 +86,8 @@ class Checker:
         for place, part in enumerate(transcript.parts):
             shown.add(part)
             answer = await ask(config.model, questions.about(place, notes))
-            reading = read_answer(answer, questions.topics(place), shown, config.min_confidence)
-            given = {verdict.mode: verdict for verdict in reading.verdicts}
+            part_answer = read_answer(answer, questions.topics(place), shown, config.min_confidence)
+            given = {verdict.mode: verdict for verdict in part_answer.verdicts}
             settled = {*confirmed, *(verdict.mode for verdict in check.verdicts)}
             flagged = [mode for mode, verdict in given.items() if verdict.answer == "yes" and mode not in settled]
             if config.confirm_model and flagged:
@@ -95,17 +95,17 @@ class Checker:
                 second = read_answer(answer, flagged, shown, config.min_confidence)
                 given |= {verdict.mode: _as_confirmation(verdict) for verdict in second.verdicts}
             verdicts = one_for_each_fault(merged([*verdicts, *given.values()]))
-            # These are paid for, and stand even if a later part fails.
+            # These verdicts have been paid for, so they are kept even if a later part fails.
             check.verdicts = [verdict for verdict in verdicts if verdict.answer == "yes"]
-            cause = reading.cause or cause
-            notes = list(_notes(reading.summary, cause, check.verdicts))
+            cause = part_answer.cause or cause
+            notes = list(_notes(part_answer.summary, cause, check.verdicts))
         if case.failed or case.paged or check.verdicts:
             check.cause = cause
         check.verdicts = verdicts
 
 
 def _notes(summary: str, cause: Cause | None, found: Sequence[JudgeVerdict]) -> Iterator[Item]:
-    """Yield what the next part is told of those before it."""
+    """Yield the notes on the earlier parts, which are shown to the model with the next part."""
     yield Item(-1, {}, {"summary": summary})
     if cause:
         spread = {str(step.event): step.mode for step in cause.spread}

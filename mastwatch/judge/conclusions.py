@@ -14,11 +14,11 @@ from mastwatch.judge.answer import JudgeVerdict
 from mastwatch.judge.case import DETECTOR, Case
 from mastwatch.taxonomy import MODES
 
-# How far back in a conversation drift is looked for.
+# Drift is looked for in this many of a conversation's latest turns.
 DRIFT_TURNS = 100
 _SUMMARY_CHARS = 300
 _EXCERPT_CHARS = 200
-# A rule may call a loop by either.
+# A rule may report a loop as either of these modes, so they are treated as the same fault.
 _LOOP_MODES = {"1.3", "1.5"}
 _QUESTION_FIX = "Enforce this in the workflow or in the tool itself, rather than in the prompt."
 
@@ -26,7 +26,7 @@ _QUESTION_FIX = "Enforce this in the workflow or in the tool itself, rather than
 def new_findings(case: Case, verdicts: Sequence[JudgeVerdict], config: JudgeConfig) -> list[Finding]:
     """Return a finding for each yes that the run does not have already."""
     known = {(finding.pattern, finding.severity) for finding in case.findings}
-    # Page only for a live run, and at most once.
+    # Someone is paged only for a live run, and at most once for each run.
     may_page = not case.over and not case.paged
     findings = []
     for verdict in sorted(verdicts, key=lambda verdict: -verdict.confidence):

@@ -15,7 +15,7 @@ from mastwatch.engine.prices import UNKNOWN_PRICE, Rates, describe_unknown_price
 MICROS_PER_DOLLAR = 1_000_000
 
 
-# A count of tokens as a server reports it. A negative one would pay money into the budget.
+# A token count as a server reports it. It must not be negative, since that would add money to the budget.
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 

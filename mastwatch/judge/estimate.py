@@ -1,4 +1,4 @@
-"""What judging some runs would cost, without asking anyone."""
+"""Estimate what judging some runs would cost, without calling a model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mastwatch.judge.costs import TokenCounts, cost
 from mastwatch.judge.question import Question, Questions
 from mastwatch.judge.transcript import BYTES_PER_TOKEN, write_transcript
 
-# A guess: fourteen short entries, and about as much again for thinking.
+# This is a guess: fourteen short entries, and about as many tokens again for thinking.
 LIKELY_ANSWER_TOKENS = 2_000
 
 
@@ -24,9 +24,9 @@ class Estimate:
     input_tokens: int = 0
     output_tokens: int = 0
     likely_micros: int = 0
-    """With no help from the cache, and nothing to confirm."""
+    """The likely cost, assuming no cache hits and no calls to the confirming model."""
     most_micros: int = 0
-    """With every answer at full length and every part confirmed, before any retry."""
+    """The highest cost before any retry, with every answer at full length and every part confirmed."""
 
     def add(self, questions: Sequence[Question], config: JudgeConfig, likely_answer_tokens: int) -> None:
         self.calls += len(questions)

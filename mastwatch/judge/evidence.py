@@ -1,4 +1,4 @@
-"""Test what the model cites against what it was shown."""
+"""Verify the model's quotations, events and agents against the text that it was shown."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mastwatch.judge.case import Case, is_action
 from mastwatch.judge.transcript import Part
 from mastwatch.judge.transcript.lines import as_json
 
-# A shorter quotation is found in any run by chance, so it counts only as an event's whole text.
+# A shorter quotation could occur in any run by chance, so it counts only if it is an event's whole text.
 _MIN_QUOTATION_BYTES = 12
 _MAX_TEXT_CHARS = 600
 
@@ -19,7 +19,7 @@ class Shown:
 
     def __init__(self, case: Case, *parts: Part) -> None:
         self._passages: dict[int, list[str]] = defaultdict(list)
-        # A user and the monitor are outside the system, so are never at fault.
+        # Users and mastwatch's own nudges are not part of the agent system, so they are never blamed.
         self._agents = {
             index: event.agent
             for index, event in case.events
@@ -40,7 +40,10 @@ class Shown:
         return index in self._actions and index in self._passages
 
     def holder(self, quotation: str, cited: Iterable[int]) -> int | None:
-        """Return the event that holds the quotation. A real one under the wrong number is still evidence."""
+        """Return the event that contains the quotation.
+
+        A real quotation counts even if the model cited another event.
+        """
         quotation = spaced(quotation)
         candidates = (*self.only_shown(cited), *self._passages) if quotation else ()
         return next((index for index in candidates if _holds(self._passages[index], quotation)), None)

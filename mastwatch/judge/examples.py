@@ -1,4 +1,4 @@
-"""Findings that people marked right or wrong, which show the judge where a service's operators draw the line."""
+"""Findings that people marked right or wrong, shown to the judge as examples of what they count as a failure."""
 
 from __future__ import annotations
 

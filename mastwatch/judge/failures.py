@@ -37,7 +37,7 @@ EXPLANATIONS: dict[Failure, str] = {
     "internal": "mastwatch itself failed; see its log",
 }
 
-# These say nothing about the run, so every check waits and the same one is worth another try.
+# These failures come from the provider and not from the run. So all checks pause, and the failed one is tried again.
 OUTAGES: frozenset[Failure] = frozenset(
     {"timeout", "rate_limited", "overloaded", "server_error", "unreachable", "unauthorized", "billing"}
 )
@@ -51,7 +51,8 @@ _BY_STATUS: dict[int, Failure] = {
     503: "overloaded",
     529: "overloaded",
 }
-# An empty account or a spend limit answers 400 or 429, and only the body tells it from a bad request or a rate limit.
+# An account with no credit, or at its spend limit, gets status 400 or 429. Only the response body distinguishes that
+# from a bad request or a rate limit.
 _BILLING_PHRASES = ("credit balance", "API usage limits", "spend_limit", "insufficient_quota")
 
 
@@ -75,6 +76,7 @@ def from_status(status: int, retry_after: str | None, body: str) -> CheckError:
 
 
 def from_transport(error: BaseException | None) -> CheckError:
-    # By name, since the SDK brings its own fork of httpx. Once connected, the request may have been billed.
+    # The error is matched by class name, because the SDK has its own fork of httpx. Only a failure to connect is known
+    # to be free: once connected, the request may have been billed.
     name = type(error).__name__
     return CheckError("unreachable", name, free=name in ("ConnectError", "ConnectTimeout"))

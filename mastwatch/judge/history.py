@@ -1,4 +1,4 @@
-"""What a run's earlier checks mean for its next. They are stored, so the caps hold across restarts."""
+"""Decisions that depend on a run's earlier checks. Those are stored, so the limits per run hold across restarts."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ def is_within_cap(job: Job, earlier: Sequence[StoredCheck], config: JudgeConfig)
         return len(alike) < ATTEMPTS and all(check.outcome in OUTAGES for check in alike)
     used = sum(check.outcome not in OUTAGES or check.dollars > 0 for check in alike)
     if job.paged and config.explain_failures and not any(check.cause for check in earlier):
-        # A looping run may never end, so whoever was paged cannot wait for its last check.
+        # A looping run may never end, so whoever was paged cannot wait for the final check. Allow one extra check to
+        # find the cause.
         return used <= config.warning_checks_per_run
     return used < (config.periodic_checks_per_run if job.trigger == "periodic" else config.warning_checks_per_run)
 
@@ -35,7 +36,10 @@ def modes_found(job: Job, earlier: Sequence[StoredCheck]) -> set[str]:
 
 
 def sample_answers(job: Job, check: Check, found: set[str]) -> dict[str, Answer]:
-    """Return a sampled run's final answers. An earlier yes stands, since the end check may not see the middle."""
+    """Return a sampled run's final answers.
+
+    An earlier yes is kept, since the last check may not see the run's middle.
+    """
     if job.trigger != "end" or check.error:
         return {}
     return {verdict.mode: "yes" if verdict.mode in found else verdict.answer for verdict in check.verdicts}

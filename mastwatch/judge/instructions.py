@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mastwatch.taxonomy import MODES
 
-# While a run is live, it may yet finish the job or check its work.
+# These modes are asked about only when a run is over, because a live run may still finish its job or check its work.
 NEED_THE_ENDING = frozenset({"3.1", "3.2"})
 
 
@@ -112,7 +112,7 @@ _GUIDES = {
     ),
 }
 
-# Where one fault fits both modes, the first wins, given this.
+# If one fault fits both modes of a pair, the first mode is chosen. The value is the condition that the prompt gives.
 PRECEDENCE = {
     ("1.2", "1.1"): "the rule that was broken comes with the agent's role",
     ("2.3", "1.1"): "the goal itself was abandoned",

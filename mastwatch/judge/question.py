@@ -1,4 +1,4 @@
-"""What one call asks."""
+"""The prompt and the answer schema for one call to the model."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mastwatch.judge.transcript import Transcript
 from mastwatch.judge.transcript.lines import Item, as_json
 from mastwatch.taxonomy import MODES
 
-# What a provider wraps around the schema and the messages.
+# An allowance for the tokens that a provider adds around the schema and the messages.
 _WRAPPING_TOKENS = 1_000
 _STOPPERS = {"guard": "the monitor's guard", "operator": "an operator"}
 
@@ -26,9 +26,9 @@ class Question:
     text: str
     answer_tokens: int
     schema: Schema
-    """For hosted models, which count it as part of the cached prefix."""
+    """The schema for hosted models, which count it as part of the cached prefix."""
     strict_schema: Schema | None = None
-    """For local models, if they need a stricter one."""
+    """The schema for local models, if they need a stricter one."""
     room_for_notes: int = 0
 
     @property
@@ -37,7 +37,7 @@ class Question:
 
     @property
     def most_prompt_tokens(self) -> int:
-        """A bound for the budget: no token is shorter than a byte."""
+        """An upper bound for the budget, which relies on no token being shorter than a byte."""
         return self.prompt_bytes + len(as_json(self.schema)) + _WRAPPING_TOKENS
 
 
@@ -68,7 +68,7 @@ class Questions:
             sentences.append(f"This is part {place + 1} of {count}.")
         if self._transcript.left_out:
             sentences.append(f"{self._transcript.left_out} events in the middle are left out.")
-        # Every part is told, since the cause is often in the first.
+        # The outcome is stated with every part, because the cause is often in the first part.
         if self._case.failed:
             sentences.append("The run is known to have failed.")
         if self._case.paged:

@@ -40,7 +40,7 @@ class StoredCheck(msgspec.Struct, kw_only=True, frozen=True):
 
 
 class JudgedRate(msgspec.Struct, frozen=True):
-    """The rate is `affected / decided`. Runs on which the judge could not tell are in neither."""
+    """One mode's counts. The rate is `affected / decided`, and neither includes runs whose answer was unknown."""
 
     service: str
     release: str
@@ -107,7 +107,7 @@ class JudgeRecords:
     def save(self, run: RunRecord, check: StoredCheck, sample: Mapping[str, Answer]) -> bool:
         """Store a check and, with a sampled run's last, its answers. Return whether those answers are new."""
         with self._store.write() as connection:
-            # A check quotes its run, so it must not outlive a deletion that came while the model was thinking.
+            # A check quotes its run, so it must not be stored if the run was deleted during the model call.
             if runs.get(connection, run.id) is None:
                 return False
             common = {"run_id": run.id, "time": check.time}
@@ -116,7 +116,7 @@ class JudgeRecords:
             if not sample:
                 return False
             common |= {"service": run.service, "release": run.release}
-            # Comparisons of releases count the sample when the run is next grouped.
+            # Queue the run for grouping, which adds these answers to the totals that release comparisons read.
             ungrouped.add(connection, [run.id])
             rows = [common | {"mode": mode, "answer": answer} for mode, answer in sample.items()]
             insert = upsert(connection, judge_samples).values(rows).on_conflict_do_nothing()

@@ -12,13 +12,14 @@ from mastwatch.config.judge import JudgeConfig
 from mastwatch.events import stable_id
 
 Trigger = Literal["end", "warning", "periodic", "failure"]
-# Most urgent first. A lost end check biases the sample, while a lost periodic one is covered by the next.
+# The triggers are in order of priority. Losing an `end` check biases the sample, while a lost `periodic` check is made
+# up for by the next one.
 TRIGGERS: tuple[Trigger, ...] = ("end", "warning", "periodic", "failure")
 SAMPLE_TRIGGERS = ("periodic", "end")
 
 
 def is_sampled(run_id: str, rate: float) -> bool:
-    """The draw depends on the id alone, so every worker and every restart agrees, whatever the run does."""
+    """Whether the run is in the random sample. Only its id decides, so all workers agree, also after a restart."""
     return int(stable_id("judge sample", run_id), 16) < rate * 2**64
 
 
@@ -69,7 +70,7 @@ class Schedule:
         watch = self._watched.pop(run_id)
         self._timers.pop(run_id, None)
         if sampled:
-            # The end check sees all that these would have.
+            # The `end` check covers everything that these queued checks would have seen.
             self._queues["periodic"].pop(run_id, None)
             self._queues["warning"].pop(run_id, None)
             self._add(Job(run_id, "end", over=True))
@@ -98,7 +99,8 @@ class Schedule:
 
     def _watch(self, run_id: str) -> _LiveRun:
         watch = self._watched.get(run_id) or _LiveRun()
-        # Only runs that moved to another worker pile up here; the engine reports the end of all others.
+        # The table fills up only with runs that moved to another worker, because the engine reports the end of all
+        # others.
         if evicted := self._watched.put(run_id, watch):
             self._timers.pop(evicted[0], None)
         return watch

@@ -14,9 +14,9 @@ from mastwatch.judge.case import EARLIER_TURNS, Case, Placed, cited_events
 from mastwatch.judge.transcript import BYTES_PER_TOKEN
 from mastwatch.store import Store, events, findings, runs, summaries
 
-# Only a run that has relapsed hundreds of times has more.
+# The most findings that are read for one run. Only a run that has relapsed hundreds of times has more.
 _FINDINGS_READ = 500
-# More is read than can be shown, since repeats fold away and texts can be cut.
+# This many times more text is read than can be shown, because repeats are collapsed and texts can be cut.
 _READ_PER_SHOWN = 8
 _CHARS_PER_EVENT = 60
 _CHUNK = 200

@@ -1,4 +1,4 @@
-"""Make one verdict for each mode out of a run's parts, and one for each fault."""
+"""Merge the verdicts from a run's parts into one for each mode, and remove duplicates of the same fault."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _STRENGTH = {"no": 0, "unknown": 1, "yes": 2}
 
 
 def merged(verdicts: Iterable[JudgeVerdict]) -> list[JudgeVerdict]:
-    """A mode that any part shows is a yes, and one that no part leaves open is a no."""
+    """A mode is a yes if any part says yes, a no if every part says no, and otherwise unknown."""
     by_mode: dict[str, list[JudgeVerdict]] = {}
     for verdict in verdicts:
         by_mode.setdefault(verdict.mode, []).append(verdict)

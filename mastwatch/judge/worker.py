@@ -32,9 +32,10 @@ from mastwatch.store import Store, StoreError
 
 logger = logging.getLogger("mastwatch")
 
-# A provider's outage is no fault of the agents, and would send every run to the judge at once.
+# Findings from these detectors trigger no check. The judge must not trigger itself, and a provider's outage is no fault
+# of the agents and would send every run to the judge at once.
 _NO_TRIGGER = (DETECTOR, "provider")
-# Failures come in floods, which must not use up the money that the sample needs.
+# Many runs can fail at once. Explaining them must leave this share of the daily budget for the random sample.
 KEPT_FOR_SAMPLE = 0.5
 
 
@@ -53,7 +54,7 @@ class Judging(CheckThread[Job]):
         self._store = store
         self._runs = StoredRuns(store)
         self._records = JudgeRecords(store)
-        # Reports must not use up the money that alerts depend on.
+        # The judge leaves part of the budget for the second opinion, because alerts depend on that.
         own_dollars = config.daily_dollars * (1 - KEPT_FOR_COSTLY if settings.second_opinion else 1)
         self._checker = Checker(config, self._backend, DailyBudget(store, own_dollars))
         self._metrics = JudgeMetrics(metrics, settings.limits.label_values, config)
@@ -128,7 +129,7 @@ class Judging(CheckThread[Job]):
         return check.met_outage
 
     async def _without_money(self, job: Job) -> Skip | None:
-        # Skips are quick, so without this a spent budget would have the judge read runs as fast as it can.
+        # A skip takes almost no time, so without this pause a spent budget would make the judge read runs nonstop.
         if time.monotonic() < self._no_budget_until:
             return "budget"
         if job.trigger == "failure":
@@ -159,7 +160,7 @@ class Judging(CheckThread[Job]):
             self._metrics.count_sample(run, answers)
 
     def _report(self, run: RunRecord, case: Case, check: Check) -> None:
-        # While the model was thinking, the run may have ended, been paged for or been deleted.
+        # During the model call, the run may have ended, raised an alert or been deleted.
         if (current := self._runs.refresh(case)) is None:
             return
         findings = new_findings(current, check.verdicts, self._config)

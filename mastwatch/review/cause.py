@@ -1,4 +1,4 @@
-"""Why a run went wrong: the judge's word if there is one, and otherwise the first of a chain of findings."""
+"""Why a run went wrong: the cause that the judge named, or else the earliest of the rules' findings."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def cause_of(store: Store, run: RunRecord) -> Cause | None:
         return named[-1] if named else None
     with store.read() as connection:
         first = first_finding(row.finding for row in findings.search(connection, limit=_FINDINGS_READ, run_id=run.id))
-    # A finding that led to no other says nothing that the finding itself does not.
+    # If no other finding followed, a cause would only repeat the first finding, so none is shown.
     return first if first and first.spread else None
 
 

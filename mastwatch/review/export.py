@@ -1,4 +1,4 @@
-"""A run's events, with all that a scan of them needs to come to the same findings."""
+"""Export a run's events, with everything that `mastwatch scan` needs to reach the same findings from them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ HUNG_CALLS = 1_000
 
 
 def exported(store: Store, run_id: str) -> Iterator[Event]:
-    """A call is found hung by the time that passes with no event, so that time is noted on the event before it."""
+    """Yield the run's events.
+
+    A hung call is detected from the time that passes with no event, which a file cannot show. So that time is recorded
+    in `quiet_for` on the event before it.
+    """
     with store.read() as connection:
         hung = findings.search(connection, limit=HUNG_CALLS, run_id=run_id, detector="hung_call")
         found_at = {row.finding.event: row.arrived for row in reversed(hung)}

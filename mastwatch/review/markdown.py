@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from mastwatch.review.section import Section
 
-# Whatever opens markup within a line, and what would make a bare address a link.
+# This matches characters that start inline markup, and those that would turn a bare address into a link.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)(?!\d\d\b)|(?<=www)\.", re.IGNORECASE)
 
 

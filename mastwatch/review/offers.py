@@ -1,4 +1,4 @@
-"""The narrowest override that would have kept a wrong alert quiet, and what else it would have hidden.
+"""Find the narrowest override that would have prevented a wrong alert, and the other alerts that it would hide.
 
 Nothing here knows how the detectors work. Each candidate is tried by replaying stored events.
 """
@@ -31,13 +31,13 @@ from mastwatch.store.overrides import as_typed, describe, with_overrides
 SEARCH_SECONDS = 10
 PREVIEW_SECONDS = 3
 MAX_EVENTS = 20_000
-MAX_PAGES = 1_000
+MAX_ALERTS = 1_000
 MAX_NAMES = 3
-# Each limit with the step in which it is raised, from the one that touches the fewest runs.
-_PATIENCE = {"max_wait_seconds": 60, "repeats": 1}
+# The limits that an override may raise, each with its increment. The limit that affects the fewest runs comes first.
+_LOOP_LIMITS = {"max_wait_seconds": 60, "repeats": 1}
 _CEILINGS = {"max_steps": 100, "max_tokens": 100_000, "max_run_seconds": 60}
 _NO_LIMIT = 2**24
-# The next healthy run is as likely to be longer as shorter, so an offer also keeps a run this much longer quiet.
+# The next healthy run is as likely to be longer as shorter, so an override must also allow a run this much longer.
 HEADROOM = 0.5
 
 Scope = dict[str, str]
@@ -46,7 +46,7 @@ _one_at_a_time = threading.Lock()
 
 
 class NoOfferError(Exception):
-    """The message says why, for the person who asked."""
+    """No override can be offered. The message tells the user why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,33 +66,33 @@ class Offer:
     summary: str
     toml: str
     hidden: list[Hidden]
-    """The service's other stored pages that it would have kept quiet."""
+    """The service's other stored alerts that the override would have prevented."""
     checked: int
-    """How many of those other pages were replayed, and below, how many were not."""
+    """`checked` counts the other alerts that were replayed, and `unchecked` those that were not."""
     unchecked: int
 
 
-def offer_for(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
-    if page.severity != "page":
+def offer_for(store: Store, detection: DetectionConfig, alert: Finding) -> Offer:
+    if alert.severity != "page":
         raise NoOfferError("This finding is not an alert.")
     if not _one_at_a_time.acquire(timeout=SEARCH_SECONDS + PREVIEW_SECONDS):
         raise NoOfferError("Other runs are being replayed. Try again in a minute.")
     try:
-        return _offer(store, detection, page)
+        return _offer(store, detection, alert)
     finally:
         _one_at_a_time.release()
 
 
-def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
-    loop = _Loop(store, detection, page, time.monotonic() + SEARCH_SECONDS)
-    if loop.page_with() is None:
+def _offer(store: Store, detection: DetectionConfig, alert: Finding) -> Offer:
+    loop = _LoopReplay(store, detection, alert, time.monotonic() + SEARCH_SECONDS)
+    if loop.alert_with() is None:
         raise NoOfferError("The rules, as they are set now, raise no alert for this.")
-    if page.detector != "ceiling":
+    if alert.detector != "ceiling":
         loop.add_longer_version()
-    override = next((found for scope in _scopes(page) if (found := _narrowest(loop, scope))), None)
+    override = next((found for scope in _scopes(alert) if (found := _narrowest(loop, scope))), None)
     if override is None:
         raise NoOfferError("No override of the rules keeps this quiet.")
-    hidden, checked, unchecked = _preview(store, detection, page, override)
+    hidden, checked, unchecked = _preview(store, detection, alert, override)
     given = override.model_dump(exclude_defaults=True)
     # JSON spells these strings, numbers and lists as TOML does.
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in given.items()]
@@ -103,21 +103,21 @@ def _offer(store: Store, detection: DetectionConfig, page: Finding) -> Offer:
     return Offer(given, summary, "\n".join(["[[detection.overrides]]", *lines]), hidden, checked, unchecked)
 
 
-class _Loop:
-    """The events of a run up to the end of one page's loop, to be replayed under other settings."""
+class _LoopReplay:
+    """The events of a run up to the end of one alert's loop, to be replayed under other settings."""
 
-    def __init__(self, store: Store, detection: DetectionConfig, page: Finding, deadline: float) -> None:
-        self.detection, self.page, self._deadline = detection, page, deadline
+    def __init__(self, store: Store, detection: DetectionConfig, alert: Finding, deadline: float) -> None:
+        self.detection, self.alert, self._deadline = detection, alert, deadline
         with store.read() as connection:
-            run = runs.get(connection, page.run_id)
-            pages = findings.search(connection, limit=MAX_PAGES, run_id=page.run_id, severity="page")
+            run = runs.get(connection, alert.run_id)
+            alerts = findings.search(connection, limit=MAX_ALERTS, run_id=alert.run_id, severity="page")
         if run is None:
             raise NoOfferError("The run is no longer stored.")
-        incident = run.incident_of(page)
-        if page.detector in ("judge", "budget") or page.runs or (incident and incident.reported):
+        incident = run.incident_of(alert)
+        if alert.detector in ("judge", "budget") or alert.runs or (incident and incident.reported):
             raise NoOfferError("Overrides tune the rules for one run's steps, and this alert has another source.")
-        starts = [_start(row.finding) for row in pages if row.finding.event > page.event]
-        end = max(page.event + 1, min(starts, default=run.events))
+        starts = [_start(row.finding) for row in alerts if row.finding.event > alert.event]
+        end = max(alert.event + 1, min(starts, default=run.events))
         if end > MAX_EVENTS:
             raise NoOfferError("The run is too long to replay here. Try a setting with `mastwatch replay`.")
         self.going_on = run.live and not starts and not (incident and incident.recovered)
@@ -133,10 +133,10 @@ class _Loop:
 
         Raising a limit by half does not make room for half as many steps, since the limit is not all that counts.
         """
-        self._versions.insert(0, _lengthened(self._versions[0][: self._last_event + 1], _start(self.page)))
+        self._versions.insert(0, _lengthened(self._versions[0][: self._last_event + 1], _start(self.alert)))
 
-    def page_with(self, *overrides: Override) -> Finding | None:
-        """Return the page that the loop would raise."""
+    def alert_with(self, *overrides: Override) -> Finding | None:
+        """Return the finding of severity `page` that the loop would raise with these overrides, if any."""
         detection = with_overrides(self.detection, *overrides)
         return next(filter(None, (self._replay(version, Engine(detection)) for version in self._versions)), None)
 
@@ -145,13 +145,13 @@ class _Loop:
             if time.monotonic() > self._deadline:
                 raise NoOfferError("Replaying the run took too long. Try a setting with `mastwatch replay`.")
             for finding in engine.feed(event):
-                if finding.severity == "page" and finding.muted != "shadow" and finding.event >= _start(self.page):
+                if finding.severity == "page" and finding.muted != "shadow" and finding.event >= _start(self.alert):
                     return finding
         return None
 
 
 def _lengthened(run: Sequence[Event], loop_start: int) -> list[Event]:
-    """Take events that end in a loop, and add the loop's last rounds once more."""
+    """Return these events, which end in a loop, with the loop's last rounds repeated once more."""
     actions = [(event.kind, event.agent, event.tool, event.to) for event in run]
     before_copy = len(run) - 1 - math.ceil(HEADROOM * (len(run) - loop_start))
     # The copy begins after a step like the last one, so that it carries on from the same point of the round.
@@ -165,50 +165,53 @@ def _lengthened(run: Sequence[Event], loop_start: int) -> list[Event]:
     return [*run, *again]
 
 
-def _start(page: Finding) -> int:
-    """The first event of the page's loop. A ceiling is about the whole run, so its page stands for itself."""
-    return page.event if page.first_event is None or page.detector == "ceiling" else page.first_event
+def _start(alert: Finding) -> int:
+    """Return the first event of the alert's loop. A ceiling has no loop, so for that return the alert's own event."""
+    return alert.event if alert.first_event is None or alert.detector == "ceiling" else alert.first_event
 
 
-def _scopes(page: Finding) -> Iterator[Scope]:
+def _scopes(alert: Finding) -> Iterator[Scope]:
     """Yield what an override could apply to, narrowest first."""
-    if page.detector != "ceiling":
-        agents, tools = page.agents[:MAX_NAMES], Incident.opened_by(page).tools[:MAX_NAMES]
-        yield from ({"service": page.service, "agent": agent, "tool": tool} for tool, agent in product(tools, agents))
-        yield from ({"service": page.service, "tool": tool} for tool in tools)
-        yield from ({"service": page.service, "agent": agent} for agent in agents)
-    yield {"service": page.service}
+    if alert.detector != "ceiling":
+        agents, tools = alert.agents[:MAX_NAMES], Incident.opened_by(alert).tools[:MAX_NAMES]
+        yield from ({"service": alert.service, "agent": agent, "tool": tool} for tool, agent in product(tools, agents))
+        yield from ({"service": alert.service, "tool": tool} for tool in tools)
+        yield from ({"service": alert.service, "agent": agent} for agent in agents)
+    yield {"service": alert.service}
 
 
-def _narrowest(loop: _Loop, scope: Scope) -> Override | None:
+def _narrowest(loop: _LoopReplay, scope: Scope) -> Override | None:
     """Raise one limit if that is enough, and only otherwise switch detectors off."""
     rules = rules_for(loop.detection, scope["service"], scope.get("agent", ""), scope.get("tool"))
-    for name, step in (_CEILINGS if loop.page.detector == "ceiling" else _PATIENCE).items():
+    for name, step in (_CEILINGS if loop.alert.detector == "ceiling" else _LOOP_LIMITS).items():
         if raised := _raised(loop, scope, name, step, int(getattr(rules, name) // step)):
             return raised
-    disabled = (*rules.disabled, loop.page.detector)
-    # Another detector may page in its place.
-    while again := loop.page_with(_override(scope, disabled=disabled)):
+    disabled = (*rules.disabled, loop.alert.detector)
+    # With one detector disabled, another may raise the alert instead, so disable each in turn.
+    while again := loop.alert_with(_override(scope, disabled=disabled)):
         if again.detector in disabled:
             return None
         disabled += (again.detector,)
     return _override(scope, disabled=disabled)
 
 
-def _raised(loop: _Loop, scope: Scope, name: str, step: int, loud: int) -> Override | None:
-    """Find the fewest steps of this limit that keep the loop quiet. `loud` steps do not."""
+def _raised(loop: _LoopReplay, scope: Scope, name: str, step: int, too_low: int) -> Override | None:
+    """Search for the lowest multiple of `step` at which this limit prevents the alert.
+
+    `too_low` times `step` does not.
+    """
 
     def quiet(steps: int) -> bool:
-        return loop.page_with(_override(scope, **{name: steps * step})) is None
+        return loop.alert_with(_override(scope, **{name: steps * step})) is None
 
-    if not quiet(loud + _NO_LIMIT):
+    if not quiet(too_low + _NO_LIMIT):
         return None
-    enough = loud + 1
+    enough = too_low + 1
     while not quiet(enough):
-        loud, enough = enough, 2 * enough
-    while enough - loud > 1:
-        middle = (loud + enough) // 2
-        loud, enough = (loud, middle) if quiet(middle) else (middle, enough)
+        too_low, enough = enough, 2 * enough
+    while enough - too_low > 1:
+        middle = (too_low + enough) // 2
+        too_low, enough = (too_low, middle) if quiet(middle) else (middle, enough)
     if name in _CEILINGS:
         enough = math.ceil((1 + HEADROOM) * enough)
     return _override(scope, **{name: enough * step})
@@ -220,14 +223,14 @@ def _override(scope: Scope, **settings: object) -> Override:
 
 
 def _preview(
-    store: Store, detection: DetectionConfig, page: Finding, override: Override
+    store: Store, detection: DetectionConfig, alert: Finding, override: Override
 ) -> tuple[list[Hidden], int, int]:
     with store.read() as connection:
-        stored = findings.search(connection, limit=MAX_PAGES, service=page.service, severity="page")
-    others = [row for row in stored if row.finding.id != page.id]
+        stored = findings.search(connection, limit=MAX_ALERTS, service=alert.service, severity="page")
+    others = [row for row in stored if row.finding.id != alert.id]
 
     def matters_least(row: StoredFinding) -> tuple[bool, bool]:
-        return row.finding.tool != page.tool, row.feedback != "right"
+        return row.finding.tool != alert.tool, row.feedback != "right"
 
     deadline = time.monotonic() + PREVIEW_SECONDS
     hidden, checked = [], 0
@@ -236,8 +239,8 @@ def _preview(
         if time.monotonic() > deadline:
             break
         try:
-            loop = _Loop(store, detection, other, deadline)
-            if loop.page_with(override) is None and loop.page_with() is not None:
+            loop = _LoopReplay(store, detection, other, deadline)
+            if loop.alert_with(override) is None and loop.alert_with() is not None:
                 hidden.append(
                     Hidden(other.id, other.run_id, other.run, other.summary, row.feedback, other.mode, other.since)
                 )

@@ -1,4 +1,4 @@
-"""A run's events without their text, and the stretches of them that repeat."""
+"""A run's events without their text, and the ranges of them that repeat. The timeline and the graph draw these."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from mastwatch.engine.incidents.incident import Incident
 from mastwatch.events import Event, Kind
 
 _REPETITION_MODES = ("1.3", "1.5")
-_ANSWERS = ("tool", "model", "handoff")
+_CALL_ENDS = ("tool", "model", "handoff")
 _UNNAMED = "agent"
 
 
 class Action(NamedTuple):
-    """What a step is, apart from its words."""
+    """Who did what in a step, without its text."""
 
     kind: Kind
     agent: str
@@ -26,11 +26,11 @@ class Action(NamedTuple):
     error: bool
 
 
-class Step(NamedTuple):
+class OutlineStep(NamedTuple):
     position: int
     action: Action
-    answer: int | None = None
-    """For the start of a call that ends beyond the outlined events: where it ends. `action` is then that end's."""
+    ends_at: int | None = None
+    """For a call that ends after the outlined events, the position of its end. `action` then describes that end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +38,9 @@ class Stretch:
     """The steps of an incident, as far as they were read."""
 
     incident: Incident
-    steps: Sequence[Step]
+    steps: Sequence[OutlineStep]
     parties: frozenset[str]
-    """The incident's agents, and whoever keeps sending them round."""
+    """The incident's agents, and any other agent that addresses them during the incident."""
 
     @property
     def first(self) -> int:
@@ -50,8 +50,8 @@ class Stretch:
     def last(self) -> int:
         return self.steps[-1].position
 
-    def involves(self, step: Step) -> bool:
-        """Other agents may be doing useful work beside the loop."""
+    def involves(self, step: OutlineStep) -> bool:
+        """Whether the step is part of the loop. Other agents may be doing useful work at the same time."""
         return self.first <= step.position <= self.last and step.action.agent in self.parties
 
 
@@ -72,17 +72,17 @@ def _parties(event: Event, agents: Collection[str]) -> tuple[str, str | None]:
         # Some senders file a message from outside under the agent that received it.
         sender, to = "", sender
     if event.role == "system":
-        # Instructions and nudges are nobody's turn, unless a named party such as a scheduler sends them.
+        # Instructions and nudges have no sender, unless a named party such as a scheduler sends them.
         return "" if sender == "system" else sender, to
     return sender or "user", to
 
 
-def outline(events: Iterable[tuple[int, Event]], agents: Collection[str], end: float = math.inf) -> list[Step]:
-    """Return the steps before `end`, in order. Later events are read only for the answers to calls still open.
+def outline(events: Iterable[tuple[int, Event]], agents: Collection[str], end: float = math.inf) -> list[OutlineStep]:
+    """Return the steps before `end`, in order. Later events are read only for the ends of calls still open.
 
     A call's start is left out once the call has ended, since it then adds nothing.
     """
-    steps: dict[int, Step] = {}
+    steps: dict[int, OutlineStep] = {}
     started: dict[object, int] = {}
     actions: dict[Action, Action] = {}
     for position, event in events:
@@ -92,19 +92,19 @@ def outline(events: Iterable[tuple[int, Event]], agents: Collection[str], end: f
         action = Action(event.kind, agent, event.tool, to, event.error)
         action = actions.setdefault(action, action)
         call = event.call_id or (event.agent, event.tool)
-        start = started.pop(call, None) if event.kind in _ANSWERS else None
+        start = started.pop(call, None) if event.kind in _CALL_ENDS else None
         if position < end:
-            steps[position] = Step(position, action)
+            steps[position] = OutlineStep(position, action)
             if event.kind == "call_start":
                 started[call] = position
             elif start is not None:
                 del steps[start]
         elif start is not None:
-            steps[start] = Step(start, action, position)
+            steps[start] = OutlineStep(start, action, position)
     return list(steps.values())
 
 
-def stretches(steps: Sequence[Step], incidents: Iterable[Incident]) -> list[Stretch]:
+def stretches(steps: Sequence[OutlineStep], incidents: Iterable[Incident]) -> list[Stretch]:
     """Return the repeated stretches in order. Steps that two incidents share go to the one that lasted longer."""
     found: list[Stretch] = []
     before = len(steps)
@@ -118,5 +118,5 @@ def stretches(steps: Sequence[Step], incidents: Iterable[Incident]) -> list[Stre
     return found
 
 
-def place_of(steps: Sequence[Step], position: int) -> int:
+def place_of(steps: Sequence[OutlineStep], position: int) -> int:
     return bisect_left(steps, position, key=lambda step: step.position)

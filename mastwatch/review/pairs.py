@@ -1,4 +1,4 @@
-"""The modes that come together."""
+"""Pairs of failure modes that occur in the same runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from itertools import combinations
 
 from mastwatch.store.summaries import Modes
 
-# Two modes that met in fewer runs than this are an anecdote.
+# A pair is listed only if at least this many runs have both modes, since fewer could be coincidence.
 MIN_TOGETHER = 3
 
 
@@ -24,7 +24,7 @@ class Pair:
 
 
 def pairs(counts: Mapping[tuple[Modes, Modes], int]) -> list[Pair]:
-    """Take run counts by (modes found, modes decided), and return the pairs that meet, the commonest first."""
+    """Return the pairs, the commonest first. `counts` has the number of runs for each (modes found, modes decided)."""
     together: Counter[tuple[str, str]] = Counter()
     for (found, _), count in counts.items():
         together.update(dict.fromkeys(combinations(sorted(found), 2), count))

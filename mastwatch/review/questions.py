@@ -9,7 +9,7 @@ from mastwatch.store.summaries import Scope
 
 
 def question_rates(store: Store, scope: Scope) -> dict[str, Share]:
-    """Return, by name, the yeses among the runs on which the judge could tell."""
+    """Return each question's share of yes answers, among the runs for which the judge answered yes or no."""
     shares: dict[str, Share] = {}
     for rate in JudgeRecords(store).rates(scope.since, scope.until, scope.service, scope.release, questions=True):
         before = shares.get(rate.mode, Share(0, 0))

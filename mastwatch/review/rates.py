@@ -25,9 +25,9 @@ class Rates:
     paged: int
     mode_sets: Counter[Modes]
     rules: dict[str, Share]
-    """By mode, of all runs. A mode that no rule looks for is absent."""
+    """Each mode's share of all runs. A mode that no rule looks for is absent."""
     judge: dict[str, Share]
-    """By mode, of the sampled runs on which the judge could tell. Absent if there is none."""
+    """Each mode's share of the sampled runs that the judge decided on. A mode with no such run is absent."""
     questions: dict[str, Share]
     """The same for the user's own questions, by name."""
 
@@ -40,9 +40,11 @@ class Rates:
 def measure(store: Store, scope: Scope, detection: DetectionConfig) -> Rates:
     with store.read() as connection:
         mode_sets = summaries.rule_modes(connection, scope)
-        mode_sets.update(filter(None, _modes_that_stand(connection, summaries.runs_marked_wrong(connection, scope))))
+        mode_sets.update(
+            filter(None, _modes_not_marked_wrong(connection, summaries.runs_marked_wrong(connection, scope)))
+        )
         paged = summaries.paged_count(connection, scope)
-        # Runs come and go between the queries, and a share must not pass 100%.
+        # Runs can be added or deleted between the queries, and a share must never exceed 100%.
         total = max(summaries.run_count(connection, scope), mode_sets.total(), paged)
     affected = Counter(dict.fromkeys(covered_modes(detection, scope.service), 0))
     for modes, count in mode_sets.items():
@@ -63,7 +65,7 @@ def measure(store: Store, scope: Scope, detection: DetectionConfig) -> Rates:
     )
 
 
-def _modes_that_stand(connection: sa.Connection, run_ids: Sequence[str]) -> Iterator[Modes]:
+def _modes_not_marked_wrong(connection: sa.Connection, run_ids: Sequence[str]) -> Iterator[Modes]:
     """Yield each run's modes without the findings that were marked wrong, by the same rule as its issues follow."""
     for chunk in chunks(run_ids):
         failures = findings.failures(connection, chunk)

@@ -1,4 +1,4 @@
-"""Run stored events through the engine again, to see what other settings would have paged. Writes nothing."""
+"""Run stored events through the engine again, to see which alerts other settings would raise. This writes nothing."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from mastwatch.store import Store, events, findings, summaries
 from mastwatch.store.findings import Feedback
 from mastwatch.store.summaries import JUDGE, Scope
 
-# Only a run that has relapsed this often has more.
+# The most findings of severity `page` that are read for one run. Only a run that keeps relapsing has more.
 PAGES_PER_RUN = 1_000
 
 Outcome = Literal["page", "shadow", "quiet"]
@@ -34,7 +34,7 @@ class Recording(msgspec.Struct):
     events: int
     pages: list[Finding]
     feedback: dict[str, Feedback | None]
-    """By the id of each page."""
+    """The feedback on each finding in `pages`, by its id."""
 
 
 class RecordingsPart(msgspec.Struct):
@@ -52,15 +52,15 @@ class EventsPart(msgspec.Struct):
 class Replayed:
     run: Recording
     before: Finding | None
-    """The run's first page as it was stored, a sent one before any in shadow."""
+    """The run's first stored alert. One that was sent is preferred to one raised in shadow mode."""
     feedback: Feedback | None
     after: Finding | None
     complete: bool
-    """False if retention took some of the events. Such a run is not replayed."""
+    """False if retention removed some of the events. Such a run is not replayed."""
 
 
 def outcome(page: Finding | None) -> Outcome:
-    """Silences come and go and are not replayed, so a silenced page counts as a page."""
+    """Silences are temporary and are not replayed, so a silenced alert counts as sent."""
     if page is None:
         return "quiet"
     return "shadow" if page.muted == "shadow" else "page"
@@ -90,7 +90,7 @@ def replay(
     """The runs must come oldest first. Only one run's detectors are in memory at a time."""
     recorded = Recorded(detection, consult)
     for run, stored in runs:
-        # A page from a model that is not being asked again would always look like one that was lost.
+        # If the model is not asked again, its stored alerts cannot recur. Leave them out, or they would all look lost.
         before = _first_page(page for page in run.pages if consult or not page.reasoning)
         pages = _feed(recorded, run, stored)
         recorded.engine.forget(run.id)
@@ -99,7 +99,7 @@ def replay(
 
 
 def _feed(recorded: Recorded, run: Recording, stored: IndexedEvents) -> list[Finding] | None:
-    """Return the run's pages, or `None` if any of its events is gone."""
+    """Return the run's findings of severity `page`, or `None` if any of its events has been deleted."""
     pages = []
     fed = 0
     for index, event in islice(stored, run.events):

@@ -20,13 +20,13 @@ from mastwatch.store.summaries import Marks, Modes, Scope
 from mastwatch.taxonomy import MODES
 from mastwatch.wording import counted, dollars, moment, percent
 
-# A review is read in one sitting.
+# The tables are cut to this many rows, to keep the review short.
 ROWS = 10
 FIXES = 10
 
 
 def review(store: Store, scope: Scope, baseline: Scope, detection: DetectionConfig) -> list[Section]:
-    """Return the review of the runs in `scope`, compared with those in `baseline`. The first section is its head."""
+    """Return the review of the runs in `scope`, compared with those in `baseline`. The first section is its summary."""
     now, before = measure(store, scope, detection), measure(store, baseline, detection)
     described = [f"Reviewed: {_describe(scope, now)}", f"Baseline: {_describe(baseline, before)}"]
     data = {"reviewed": _rates_data(now), "baseline": _rates_data(before)}
@@ -104,14 +104,14 @@ def _comparison(title: str, notes: list[str], rows: list[tuple[str, Share, Share
         return Section(title, notes, ("Mode", "Reviewed", "95% interval"), cells, (1, 2))
     for name, before, now in rows:
         changed = change(before, now)
-        figure = changed.difference
-        points = f"{100 * figure.value:+.1f} ({100 * figure.low:+.1f} to {100 * figure.high:+.1f})" if figure else ""
+        delta = changed.difference
+        points = f"{100 * delta.value:+.1f} ({100 * delta.low:+.1f} to {100 * delta.high:+.1f})" if delta else ""
         cells.append((name, _share(before), _share(now), points, changed.direction))
     return Section(title, notes, ("Mode", "Baseline", "Reviewed", "Change (95%)", "Verdict"), cells, (1, 2, 3))
 
 
 def _rule_rates(now: Rates, before: Rates) -> Section:
-    # A mode that only a custom detector reports shows on one side alone if it never fired on the other.
+    # A mode that only a custom detector reports may be present in one period alone, so take the modes of both.
     measured = [mode for mode in MODES if mode in now.rules or mode in before.rules]
     rows = [
         (_named(mode), before.rules.get(mode, Share(0, before.runs)), now.rules.get(mode, Share(0, now.runs)))
@@ -186,7 +186,7 @@ def _totals(now: Totals, before: Totals) -> Section:
         "tokens": "Tokens",
         "tokens_wasted": "Tokens wasted",
         "nudges": "Nudges and operators' notes",
-        "recoveries": "Loops that ended after one",
+        "recoveries": "Loops that ended after a nudge or note",
         "dollars_saved": "Saved by that (an estimate)",
         "stopped_by_guard": "Runs stopped by the guard",
         "stopped_by_operator": "Runs stopped by an operator",
@@ -202,9 +202,7 @@ def _totals(now: Totals, before: Totals) -> Section:
         for name, label in labels.items()
         if getattr(now, name) or getattr(before, name)
     ]
-    notes = [
-        "Waste is as the rules found it, whatever was marked." if rows else "No tokens, nudge or stop was reported."
-    ]
+    notes = ["Waste includes findings that were marked wrong." if rows else "No tokens, nudge or stop was reported."]
     if now.unpriced_calls:
         notes.append(f"Dollars leave out {counted(now.unpriced_calls, 'model call')} with no known price.")
     data = {"totals": {"reviewed": now, "baseline": before}}
@@ -228,7 +226,7 @@ def _together(rates: Rates, sample: Counter[tuple[Modes, Modes]]) -> Section:
     note = (
         '"By chance" is how many runs would have both if the modes were unrelated.'
         if rows
-        else f"No two modes met in {MIN_TOGETHER} runs or more."
+        else f"No two modes occurred together in {MIN_TOGETHER} runs or more."
     )
     return Section("Modes that occur together", [note], ("Modes", "Found by", "Runs", "By chance"), rows, (2, 3))
 

@@ -11,8 +11,8 @@ from mastwatch.review.evaluation.scores import Figure
 
 # With fewer runs on either side, an interval that leaves out zero is too often luck.
 MIN_RUNS = 10
-# "No clear change" is said only when a change this large is ruled out.
-# For a share that is of all runs, and for a mean it is of the baseline.
+# The verdict is "no clear change" only when a change this large is ruled out. For a share this means five percentage
+# points, and for a mean five percent of the baseline.
 NOTICEABLE = 0.05
 _Z = NormalDist().inv_cdf(0.975)
 _Z_POWER = NormalDist().inv_cdf(0.8)
@@ -33,18 +33,18 @@ class Share:
 
     @property
     def figure(self) -> Figure | None:
-        """The share with Wilson's 95% interval, or `None` of no runs."""
+        """The share with Wilson's 95% interval, or `None` if there are no runs."""
         hits, total = self.hits, self.total
         if not total:
             return None
         centre = (hits + _Z**2 / 2) / (total + _Z**2)
-        reach = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
-        return Figure(hits / total, centre - reach if hits else 0.0, centre + reach if hits < total else 1.0)
+        margin = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
+        return Figure(hits / total, centre - margin if hits else 0.0, centre + margin if hits < total else 1.0)
 
 
 def interval(share: Share) -> str:
-    figure = share.figure
-    return f"{100 * figure.low:.1f} to {figure.high:.1%}" if figure else ""
+    estimate = share.figure
+    return f"{100 * estimate.low:.1f} to {estimate.high:.1%}" if estimate else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +57,17 @@ class Mean:
 
     @classmethod
     def of(cls, count: int, total: float, squares: float) -> Mean:
-        """Take how many numbers there are, their sum, and the sum of their squares."""
+        """Build a mean from the count of the numbers, their sum, and the sum of their squares."""
         value = total / count if count else 0.0
         return cls(count, value, max(0.0, squares - total * value) / (count - 1) if count > 1 else 0.0)
 
     @property
     def figure(self) -> Figure | None:
-        """The mean with a 95% interval by the normal approximation, or `None` of no runs."""
+        """The mean with a 95% interval by the normal approximation, or `None` if there are no runs."""
         if not self.total:
             return None
-        reach = _Z * math.sqrt(self.variance / self.total)
-        return Figure(self.value, max(0.0, self.value - reach), self.value + reach)
+        margin = _Z * math.sqrt(self.variance / self.total)
+        return Figure(self.value, max(0.0, self.value - margin), self.value + margin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Change:
 
 
 def change(before: Measured, after: Measured) -> Change:
-    """Return `after` less `before`, with a 95% interval built from theirs by Newcombe's square-and-add."""
+    """Return `after` minus `before`, with a 95% interval built from theirs by Newcombe's square-and-add."""
     old, new = before.figure, after.figure
     if old is None or new is None:
         return Change(None, "too few runs to tell")
@@ -89,7 +89,7 @@ def change(before: Measured, after: Measured) -> Change:
     difference = Figure(value, low, high)
     if min(before.total, after.total) >= MIN_RUNS:
         noticeable = NOTICEABLE * (1 if isinstance(before, Share) else old.value)
-        # Sums that are kept up to date gather rounding errors, which are no difference.
+        # Sums that are updated incrementally accumulate rounding errors, which must not count as a difference.
         same = math.isclose(new.value, old.value, abs_tol=_ROUNDING)
         if not same and (low > 0 or high < 0):
             return Change(difference, "higher" if low > 0 else "lower")
@@ -99,9 +99,9 @@ def change(before: Measured, after: Measured) -> Change:
 
 
 def _more_runs(before: Measured, after: Measured, difference: float) -> int | None:
-    """Return the runs that would give a real difference of this size an 80% chance of being significant.
+    """Return how many more runs would give a real difference of this size an 80% chance of being significant.
 
-    Both sides are taken to go on growing in their present proportion.
+    This assumes that both cohorts keep growing in their present proportion.
     """
     if abs(difference) < _ROUNDING:
         return None

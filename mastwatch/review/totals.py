@@ -1,4 +1,4 @@
-"""What a period's runs cost, and how often someone stepped in."""
+"""What a period's runs cost, and how often they were nudged or stopped."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ def add_up(runs: Iterable[RunRecord]) -> Totals:
         totals.tokens_wasted += run.tokens_wasted
         totals.dollars = plus(totals.dollars, run.dollars)
         totals.dollars_wasted = plus(totals.dollars_wasted, run.dollars_wasted)
-        # A loop across runs is kept on one of them, and is no part of that run's own waste.
+        # A loop across runs is stored with one of its runs, but is not included in that run's own waste, so add it
+        # here.
         for incident in run.loops:
             if incident.runs:
                 totals.tokens_wasted += incident.tokens

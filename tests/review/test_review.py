@@ -113,7 +113,7 @@ def test_dollars_nudges_and_stops_are_added_up_and_an_unknown_price_is_not_zero(
         "Tokens": (f"{TOKENS_A_ROUND:,}", f"{17 * TOKENS_A_ROUND:,}"),
         "Tokens wasted": ("0", f"{14 * TOKENS_A_ROUND:,}"),
         "Nudges and operators' notes": ("0", "1"),
-        "Loops that ended after one": ("0", "1"),
+        "Loops that ended after a nudge or note": ("0", "1"),
         "Saved by that (an estimate)": ("-", dollars(rig.run(nudged).dollars_saved)),
         "Runs stopped by the guard": ("0", "1"),
         "Runs waiting for a person": ("0", "1"),

@@ -16,7 +16,7 @@ def open_backend(config: JudgeConfig) -> Backend:
         from mastwatch.judge.backends.files import FilesBackend
 
         return FilesBackend(config)
-    # The SDK takes a second to import, which only those who use it should pay.
+    # The SDK takes a second to import, so it is imported only when it is used.
     from mastwatch.judge.backends.anthropic import AnthropicBackend
 
     return AnthropicBackend(config)

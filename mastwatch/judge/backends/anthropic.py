@@ -26,7 +26,7 @@ _STOPS: dict[str | None, Failure | None] = {
 }
 
 
-# The SDK does not validate what a server sends, and behind a base URL that may be anything.
+# The SDK does not validate responses, and a server at a custom base URL may send anything, so these structs do.
 class _AnthropicUsage(msgspec.Struct):
     input_tokens: Count
     output_tokens: Count
@@ -63,7 +63,8 @@ class AnthropicBackend:
             self._client = anthropic.AsyncAnthropic(
                 api_key=key,
                 base_url=str(config.base_url) if config.base_url else None,
-                # Each attempt must have its own place in the budget, and the SDK's waits ignore any deadline.
+                # The SDK must not retry. Each attempt needs its own reservation in the budget, and the SDK's waits
+                # between attempts ignore our deadline.
                 max_retries=0,
                 timeout=anthropic.Timeout(None, connect=CONNECT_SECONDS),
                 http_client=anthropic.DefaultAsyncHttpxClient(mounts=unproxied(config)),
@@ -72,7 +73,7 @@ class AnthropicBackend:
         except anthropic.AnthropicError as error:
             raise ConfigError(f"the judge cannot load its Anthropic credentials ({type(error).__name__})") from None
         if key:
-            # Older SDKs send the environment's token beside an explicit key.
+            # Older SDKs would send the environment's token as well as an explicit key.
             self._client.auth_token = None
         if not (self._client.api_key or self._client.auth_token or getattr(self._client, "credentials", None)):
             raise ConfigError("the judge needs a key: set ANTHROPIC_API_KEY or judge.api_key")
@@ -115,5 +116,5 @@ def _usage(used: _AnthropicUsage | None) -> TokenCounts | None:
 
 def _category(message: _Message) -> str:
     category = (message.stop_details.category if message.stop_details else None) or ""
-    # Like an error's text, anything but a short name could echo the key or the transcript.
+    # Keep only a short name. Any other text from the provider could echo the key or the transcript.
     return f"category {category}" if re.fullmatch(r"[a-z_]{1,40}", category) else ""

@@ -19,7 +19,7 @@ class Reply:
     usage: TokenCounts | None
     """`None` if the server reported none."""
     failure: Failure | None
-    """Why the model stopped short. Such a reply is still paid for."""
+    """Why the model gave no complete answer. The provider still charges for such a reply."""
     refusal_category: str = ""
 
 
@@ -31,5 +31,5 @@ class Backend(Protocol):
 
 
 def unproxied(config: JudgeConfig) -> dict[str, None]:
-    """Return httpx mounts that keep a local model's text from the environment's proxy, which could not reach it."""
+    """Return httpx mounts that bypass the environment's HTTP proxy for a local model, which a proxy could not reach."""
     return {f"all://{config.loopback_host}": None} if config.loopback_host else {}

@@ -1,4 +1,4 @@
-"""Describe and cost the steps that the model called fruitless."""
+"""Describe the steps that the model called stuck, and add up their cost."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mastwatch.events import Event
 from mastwatch.findings import SECOND_OPINION, Evidence, Signal
 from mastwatch.judge.opinion.view import Excerpt
 
-# The model is told that a loop has at least four rounds, so a later start than that is a slip.
+# The model is told that a loop has at least four rounds, so if it names a later start, that start is moved back.
 _FEWEST_STEPS = 4
 _CYCLE_STEPS = 8
 _EVIDENCE_STEPS = 3
@@ -19,7 +19,7 @@ _EXCERPT_CHARS = 200
 
 
 def describe_loop(run: Excerpt, since: int, earlier_since: int | None, explanation: str) -> Signal:
-    """Return a page for the steps from event `since` on. The engine words its summary when it raises it.
+    """Return a signal of severity `page` for the steps from event `since` on. The engine writes its summary later.
 
     A loop that an earlier answer placed at `earlier_since` may have begun before the steps that are now shown.
     """

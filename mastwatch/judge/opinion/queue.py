@@ -11,7 +11,7 @@ from mastwatch.engine.opinions.messages import Request
 KEPT_FOR_COSTLY = 0.25
 """This last share of the day's budget is spent only on urgent checks, and on runs that cost more than the average."""
 KEPT_FOR_URGENT = 0.1
-"""And this last share only on urgent checks, which are those that follow up a suspicion or an answer of stuck."""
+"""This smaller last share is spent only on urgent checks, which follow up a suspicion or an answer of stuck."""
 
 # Runs with no known price are ranked by their tokens, at about the price of a mid-sized model.
 _DOLLARS_PER_TOKEN = 2e-6

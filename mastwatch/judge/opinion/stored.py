@@ -13,7 +13,7 @@ _LATEST_EVENTS_IN_A_SERIES = 100
 
 
 def read_excerpts(store: Store, request: Request) -> dict[str, Excerpt]:
-    """Return them by run id. The excerpt of a run that has been deleted is empty."""
+    """Return an excerpt of each run, by run id. The excerpt of a run that has been deleted is empty."""
     with store.read() as connection:
         if not request.runs:
             return {request.run_id: _read(connection, request.run_id, request.event + 1, LATEST_EVENTS)}

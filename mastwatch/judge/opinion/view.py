@@ -127,7 +127,7 @@ def _content(event: Event, text_bytes: dict[str, int]) -> Fields:
 
 
 def _requests(run: Excerpt, first_shown: int) -> Iterator[Fields]:
-    """Yield the run's task, and the user's latest request if it has scrolled out of the steps that are shown."""
+    """Yield the run's task, and the user's latest request if it is older than the steps that are shown."""
     texts = {task.event: task.texts["text"] for task in task_of(run.opening)}
     if not texts:
         # In many teams one agent states the task to another, and no message comes from a user.

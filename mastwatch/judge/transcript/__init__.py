@@ -1,4 +1,4 @@
-"""Write a run as delimited data, in one part or several, each within a budget."""
+"""Write a run as a transcript for the model, in one or more parts that each fit a token limit."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from mastwatch.judge.case import Case, cited_events
 from mastwatch.judge.transcript.context import Instructions, earlier_turns_of, examples_of, findings_of, task_of
 from mastwatch.judge.transcript.lines import Item, Line, fitted, tagged, total_size
 from mastwatch.judge.transcript.parts import divide
-from mastwatch.judge.transcript.steps import Stretch, steps_of
+from mastwatch.judge.transcript.steps import EventRange, steps_of
 
 # Prose takes about four bytes a token; JSON, code and ideographs take about three.
 BYTES_PER_TOKEN = 3
 _TAG_BYTES = 200
-# Shares of a part. The task and the instructions may have all that the others leave.
+# These are each section's share of one part. The task and the instructions may use whatever the others leave.
 _FINDINGS = _EXAMPLES = _NOTES = 1 / 15
 _EARLIER_TURNS = 1 / 8
 _EVENTS_AT_LEAST = 1 / 3
@@ -69,7 +69,7 @@ def write_transcript(case: Case, tokens: int, max_parts: int = 1) -> Transcript:
         return Part(common | named, notes_bytes)
 
     above = [item.line() for item in opening]
-    lines = [step.item.line() for step in _pointing_up(steps, above) if step.item]
+    lines = [step.item.line() for step in _without_texts_shown_above(steps, above) if step.item]
     if len(lines) == len(steps) and total_size((*above, *lines)) <= room:
         return Transcript([part(above, lines)], 0)
 
@@ -78,9 +78,9 @@ def write_transcript(case: Case, tokens: int, max_parts: int = 1) -> Transcript:
     above = fitted(opening, most_above)
     same_throughout = not instructions.change and sum(line.whole for line in above) == len(opening)
     room -= notes_bytes + (total_size(above) if same_throughout else most_above)
-    # The ending must be read with the prompts that held then, even if they came in a middle that is left out.
+    # The prompts in force at the end of the run are always kept, even if they were set in a middle that is left out.
     needed = cited | {item.event for item in instructions.at(case.last_index)}
-    divided, left_out = divide(_pointing_up(steps, above), needed, room, max_parts)
+    divided, left_out = divide(_without_texts_shown_above(steps, above), needed, room, max_parts)
     agents = {index: event.agent for index, event in case.events}
     parts: list[Part] = []
     for lines in divided:
@@ -91,8 +91,8 @@ def write_transcript(case: Case, tokens: int, max_parts: int = 1) -> Transcript:
     return Transcript(parts, left_out)
 
 
-def _pointing_up(steps: Sequence[Stretch], above: Sequence[Line]) -> list[Stretch]:
-    """Leave out the texts that stand whole above the events. One that was cut there is given again in its place."""
+def _without_texts_shown_above(steps: Sequence[EventRange], above: Sequence[Line]) -> list[EventRange]:
+    """Leave out each event's text that is already shown in full above the events. A text that was cut there is kept."""
     whole = {line.event for line in above if line.whole}
     return [
         replace(step, item=Item(step.first, step.item.fields | {"shown_above": True}, {}))

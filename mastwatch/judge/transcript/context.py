@@ -1,4 +1,4 @@
-"""What stands above the events: the task, the instructions, earlier turns, findings and examples."""
+"""The sections that come before the events: the task, the instructions, earlier turns, findings and examples."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ class Instructions:
         return any(len(versions) > 1 for versions in self._versions.values())
 
     def at(self, position: int, agents: Collection[str] | None = None) -> list[Item]:
-        """Return those in force at an event, for these agents. Any that name no acting agent hold for all."""
+        """Return the instructions in force at an event for these agents.
+
+        Those that name no acting agent apply to all.
+        """
         in_force = [
             next((placed for placed in reversed(versions) if placed[0] <= position), versions[0])
             for versions in self._versions.values()

@@ -1,4 +1,4 @@
-"""Events as lines of JSON, whole, cut or in pieces. Sizes are bytes once escaped."""
+"""Write events as lines of JSON: whole, shortened, or split over several lines. Sizes are in bytes after escaping."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mastwatch.events import Event
 _NAME_BYTES = 60
 _CUT_NOTE_BYTES = 50
 _SHORTEST_TEXT_BYTES = 120
-# No tag and no line break can then occur inside a value.
+# These characters are escaped, so that no tag and no line break can occur inside a value.
 _ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<\x85\u2028\u2029"}
 
 Fields = dict[str, object]
@@ -23,12 +23,12 @@ class Line(NamedTuple):
     json: str
     size: int
     passages: Sequence[str]
-    """The unbroken stretches of the event's text that the line shows. Only these are evidence."""
+    """The continuous passages of the event's text that the line shows. Only these may be quoted as evidence."""
     whole: bool
 
 
 class Item(NamedTuple):
-    """What a line says, before it is given a size."""
+    """The content of a line, before its texts are shortened to fit."""
 
     event: int
     fields: Fields
@@ -139,7 +139,7 @@ def _start(text: str, limit: int) -> str:
 
 def _pieces(text: str, limit: int) -> Iterator[str]:
     while len(piece := _start(text, limit)) < len(text):
-        # At a line's or a sentence's end where there is one, so that a quotation is seldom divided.
+        # Split at the end of a line or a sentence where possible, so that a quotation is seldom divided.
         end = max(piece.rfind(mark, len(piece) // 2) for mark in ("\n", ". ")) + 1 or len(piece)
         yield text[:end]
         text = text[end:]

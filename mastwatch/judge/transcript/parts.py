@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from mastwatch.judge.transcript.lines import Item, Line, total_size, within
-from mastwatch.judge.transcript.steps import Stretch
+from mastwatch.judge.transcript.steps import EventRange
 
 # When the parts cannot hold everything, texts are cut to these sizes before any event is left out.
 _TEXT_BYTES = (None, 4_000, 1_500, 700)
 _ENDING_STEPS = 6
-# A part opens with this share of the one before, so that a fault on the border is seen whole.
+# Each part begins by repeating this share of the previous one, so that a fault at the boundary is seen whole.
 _OVERLAP = 0.1
 
 
 def divide(
-    steps: Sequence[Stretch], needed: Collection[int], room: int, max_parts: int
+    steps: Sequence[EventRange], needed: Collection[int], room: int, max_parts: int
 ) -> tuple[list[list[Line]], int]:
-    """Return each part's lines, and how many events were left out. The ending and `needed` are the last to go."""
+    """Return each part's lines, and how many events were left out. The ending and `needed` are dropped last."""
     ending = range(len(steps) - 1, max(len(steps) - _ENDING_STEPS, 0) - 1, -1)
     vital = dict.fromkeys([*ending, *(place for place, step in enumerate(steps) if step.first in needed)])
 
@@ -38,13 +38,13 @@ def divide(
         written = write(_TEXT_BYTES[-1], max(room * max_parts // (2 * len(vital)), _TEXT_BYTES[-1] or 0))
     allowance = room * max_parts
     while True:
-        kept = _most_telling(written, vital, allowance)
+        kept = _most_important(written, vital, allowance)
         if len(parts := _pack(_with_gaps(steps, kept), room)) <= max_parts:
             return parts, _left_out(steps, kept)
         allowance = allowance * 19 // 20
 
 
-def _most_telling(written: dict[int, list[Line]], vital: Iterable[int], allowance: int) -> dict[int, list[Line]]:
+def _most_important(written: dict[int, list[Line]], vital: Iterable[int], allowance: int) -> dict[int, list[Line]]:
     """Keep the vital steps, then the opening with a quarter of what is left, then the latest steps."""
     kept: dict[int, list[Line]] = {}
     for places, share in ((vital, 1), (written, 0.25), (reversed(written), 1)):
@@ -58,7 +58,7 @@ def _most_telling(written: dict[int, list[Line]], vital: Iterable[int], allowanc
     return kept
 
 
-def _with_gaps(steps: Sequence[Stretch], written: dict[int, list[Line]]) -> Iterator[Line]:
+def _with_gaps(steps: Sequence[EventRange], written: dict[int, list[Line]]) -> Iterator[Line]:
     for shown, places in groupby(range(len(steps)), key=written.__contains__):
         if shown:
             yield from (line for place in places for line in written[place])
@@ -68,7 +68,7 @@ def _with_gaps(steps: Sequence[Stretch], written: dict[int, list[Line]]) -> Iter
             yield Item(first, {"left_out": last - first + 1, "from": first, "to": last}, {}).line()
 
 
-def _left_out(steps: Sequence[Stretch], written: Collection[int]) -> int:
+def _left_out(steps: Sequence[EventRange], written: Collection[int]) -> int:
     return sum(step.last - step.first + 1 for place, step in enumerate(steps) if place not in written)
 
 

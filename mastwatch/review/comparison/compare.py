@@ -1,4 +1,7 @@
-"""Two cohorts of one service side by side: their failure rates, their cost, and what changed in their agents."""
+"""Compare two cohorts of a service: their failure rates, their cost, and what changed in their agents.
+
+A cohort is all the runs of one service that have one release, or one tag.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +27,12 @@ Unit = Literal["share", "steps", "dollars"]
 
 
 class NoComparisonError(Exception):
-    """The message says why, for the person who asked."""
+    """No comparison can be made. The message tells the user why."""
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One thing that is measured on both sides."""
+    """One measurement, such as an issue's rate, for both cohorts."""
 
     id: str
     label: str

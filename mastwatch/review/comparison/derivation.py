@@ -1,8 +1,8 @@
 """Derive releases for a service that names none, from its agents' prompts, tools and models.
 
-One run cannot show whether new words in a prompt are an edit or a customer's name. The runs that follow can: an edit
-is in all of them. So each agent has a set of usual phrases, and a release begins when some phrase has come or gone
-in so many runs in a row that chance does not explain it, given how often that phrase has differed before.
+One run cannot show whether new words in a prompt are an edit or a customer's name. The runs that follow can, because an
+edit is in all of them. So each agent has a set of usual phrases. A release begins when some phrase has been added or
+removed in so many runs in a row that chance does not explain it, given how often that phrase has differed before.
 """
 
 from __future__ import annotations
@@ -17,24 +17,27 @@ from mastwatch.bounded import keep_latest
 
 PREFIX = "auto-"
 
-# No release begins on fewer runs in a row than this.
-MIN_STREAK = 5
-# A phrase that was usual for fewer runs than this was never established, so its going is no change.
+# A change must be in at least this many runs in a row to begin a release.
+MIN_RUNS_IN_A_ROW = 5
+# A phrase must have been usual for this many runs before its removal counts as a change.
 MIN_RUNS_BEFORE = 5
-# A streak must be less likely than this, divided by the square of the agent's number of runs. Each run is another
-# chance of a false release, and the division keeps the sum of those chances small however many runs there are.
+# The probability that a phrase differs in so many runs in a row by chance must be below this, divided by the square of
+# the agent's number of runs. Each run is another chance of a false release, and the division keeps the sum of those
+# chances small however many runs there are.
 FALSE_CHANCE = 0.001
-# Phrases share this many counters, which bounds the memory. Sharing can only make a longer streak necessary.
+# Phrases are hashed into this many counters, which bounds the memory. A collision cannot cause a false release: it only
+# means that more runs in a row are needed.
 COUNTERS = 4_096
 MAX_AGENTS = 50
 MAX_RELEASES = 20
-# The turns of one conversation share their details, so they count as one run for a while.
+# The turns of one conversation, or of one user, share details such as a name, so they count as one run for an hour. An
+# "asker" is that conversation or user.
 RECENT_ASKERS = 4
 SAME_ASKER_SECONDS = 3_600
 
 
-class Change(msgspec.Struct, array_like=True):
-    """The phrases of one agent that came and went with a release."""
+class PhraseChange(msgspec.Struct, array_like=True):
+    """The phrases of one agent that a release added and removed."""
 
     added: set[int]
     removed: set[int]
@@ -48,11 +51,11 @@ class Change(msgspec.Struct, array_like=True):
 class Release(msgspec.Struct, array_like=True):
     number: int
     began: float
-    changes: dict[str, Change]
+    changes: dict[str, PhraseChange]
 
 
-class Streak(msgspec.Struct, array_like=True, gc=False):
-    """The latest runs, in all of which one phrase differed from what is usual."""
+class PhraseStreak(msgspec.Struct, array_like=True, gc=False):
+    """The latest runs in a row in which one phrase differed from what is usual."""
 
     runs: int
     began: float
@@ -67,13 +70,13 @@ class AgentHistory(msgspec.Struct):
     differences: dict[int, int] = {}
     """For each counter, how many times one of its phrases has differed from what is usual."""
     first_differed: dict[int, float] = {}
-    streaks: dict[int, Streak] = {}
+    streaks: dict[int, PhraseStreak] = {}
     askers: dict[str, float] = {}
 
     def count(self, phrases: set[int], began: float) -> None:
         streaks = {}
         for phrase in phrases ^ self.usual:
-            streak = streaks[phrase] = self.streaks.get(phrase) or Streak(0, began, self.latest_run)
+            streak = streaks[phrase] = self.streaks.get(phrase) or PhraseStreak(0, began, self.latest_run)
             streak.runs += 1
             counter = phrase % COUNTERS
             self.differences[counter] = self.differences.get(counter, 0) + 1
@@ -81,7 +84,7 @@ class AgentHistory(msgspec.Struct):
         self.streaks, self.runs, self.latest_run = streaks, self.runs + 1, began
 
     def was_established(self, phrase: int) -> bool:
-        """Whether, before its streak, the phrase was as usual in most runs and in several."""
+        """Whether the phrase had its usual state in most of the earlier runs, and in at least `MIN_RUNS_BEFORE`."""
         runs, differed = self._before_streak(phrase)
         return runs - differed >= MIN_RUNS_BEFORE and differed <= runs / 2
 
@@ -93,14 +96,15 @@ class AgentHistory(msgspec.Struct):
     def accept(self, phrase: int, *, edited: bool) -> None:
         """Make the phrase's presence or absence in the latest runs the usual state."""
         runs, differed = self._before_streak(phrase)
-        # After an edit the phrase starts afresh. Otherwise the runs that had seemed usual are the ones that differed.
+        # After an edit, the phrase's count of differences starts from zero. Otherwise our idea of what is usual was
+        # wrong, and the runs that had seemed usual are the ones that differed.
         self.differences[phrase % COUNTERS] = 0 if edited else runs - differed
         self.first_differed.pop(phrase % COUNTERS, None)
         self.usual ^= {phrase}
         del self.streaks[phrase]
 
     def _before_streak(self, phrase: int) -> tuple[int, int]:
-        """Return the number of runs before the phrase's streak, and in how many of them it may have differed."""
+        """Return the number of runs before the phrase began to differ, and in how many it may have differed."""
         streak = self.streaks[phrase].runs
         runs = self.runs - streak
         return runs, min(runs, max(0, self.differences[phrase % COUNTERS] - streak))
@@ -113,9 +117,9 @@ class ReleaseHistory(msgspec.Struct):
     agents: dict[str, AgentHistory] = {}
 
     def learn(self, agent: str, phrases: set[int], began: float, asker: str) -> float | None:
-        """Take one agent's phrases in the next run.
+        """Learn from one agent's phrases in the next run.
 
-        If that confirms a change, return the time from which runs may belong to another release than was thought.
+        If that confirms a change, return the time from which earlier runs must be assigned to a release again.
         """
         history = self.agents.get(agent) or AgentHistory(set(phrases))
         keep_latest(self.agents, agent, history, MAX_AGENTS)
@@ -129,7 +133,7 @@ class ReleaseHistory(msgspec.Struct):
             keep_latest(history.askers, asker, began, RECENT_ASKERS)
         history.count(phrases, began)
 
-        lasting = {phrase for phrase, streak in history.streaks.items() if streak.runs >= MIN_STREAK}
+        lasting = {phrase for phrase, streak in history.streaks.items() if streak.runs >= MIN_RUNS_IN_A_ROW}
         if not lasting:
             return None
         established = {phrase for phrase in lasting if history.was_established(phrase)}
@@ -167,7 +171,7 @@ class ReleaseHistory(msgspec.Struct):
         streak = max((history.streaks[phrase] for phrase in confirmed), key=lambda streak: streak.runs)
         # A canary may have had the change long before it was in every run.
         first_seen = max(history.first_differed.get(phrase % COUNTERS, streak.began) for phrase in confirmed)
-        change = Change(added=changed - history.usual, removed=changed & history.usual)
+        change = PhraseChange(added=changed - history.usual, removed=changed & history.usual)
         latest = self.releases[-1]
         if latest.changes and agent not in latest.changes and streak.run_before < latest.began:
             # The agent has not run unchanged since another agent changed, so one deployment changed both.

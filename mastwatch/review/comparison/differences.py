@@ -32,7 +32,7 @@ class Line:
     """`skipped` stands for unchanged lines that are left out."""
     text: str
     edits: tuple[tuple[int, int], ...] = ()
-    """Where only some of a line's words changed: the start and end of each stretch of them."""
+    """Where only some of a line's words changed: the start and end of each changed range."""
 
     def parts(self) -> Iterator[tuple[str, bool]]:
         """Yield the text in pieces, each with whether it is an edit."""
@@ -50,13 +50,13 @@ class AgentDifference:
     status: Status
     prompt: list[Line]
     tools: list[Line]
-    """Each is empty if it is unchanged, or could not be compared."""
+    """`prompt` and `tools` are each empty if they are unchanged, or could not be compared."""
     models_before: list[str]
     models_after: list[str]
     not_compared: list[str]
-    """Which of `prompt`, `tools` and `model` a side did not report, or had no fixed part of."""
+    """Which of `prompt`, `tools` and `model` a cohort did not report, or had different in every run."""
     runs_read: int
-    """On the side with fewer. With only one or two runs, text that varies may be shown as a change."""
+    """The runs read from the smaller cohort. With only one or two, text that varies may be shown as a change."""
 
     @property
     def has_varying_text(self) -> bool:
@@ -73,7 +73,7 @@ class AgentDifference:
 class _Side:
     instructions: list[Event]
     models: list[str]
-    """The usual ones, the commonest first."""
+    """The models that the agent usually had, the commonest first."""
     runs: int
 
     @property
@@ -89,7 +89,7 @@ class _Side:
 def differences(
     connection: sa.Connection, before: Mapping[str, list[Sample]], after: Mapping[str, list[Sample]]
 ) -> list[AgentDifference]:
-    """Take each side's samples by agent, and return the agents that changed first."""
+    """Compare the two cohorts' sampled runs agent by agent. Agents that changed come first in the result."""
     samples = [sample for side in (before, after) for kept in side.values() for sample in kept]
     places = {(sample.run_id, sample.instructions_at) for sample in samples if sample.instructions_at is not None}
     stored = events.at_places(connection, places)
@@ -107,8 +107,8 @@ def differences(
         alike = (
             other for other in found if replace(difference, agents=other.agents, runs_read=other.runs_read) == other
         )
-        if twin := next(alike, None):
-            twin.agents.append(agent)
+        if duplicate := next(alike, None):
+            duplicate.agents.append(agent)
         else:
             found.append(difference)
     order = ("changed", "only_after", "only_before", "unchanged")
@@ -165,7 +165,7 @@ def diff(texts_before: Sequence[str], texts_after: Sequence[str]) -> list[Line] 
 
 
 def _is_change(line: str, other: Template) -> bool:
-    """A line that only moved is a change. One that the other side has in some of its runs is not."""
+    """A line that only moved counts as a change. A line that the other cohort has in some of its runs does not."""
     return line != VARIES and (line in other.lines or not other.sometimes_has(line))
 
 
@@ -182,7 +182,7 @@ def _with_edits_marked(removed: Sequence[str], added: Sequence[str]) -> list[Lin
 
 
 def _spans(words: Sequence[str], stretches: Sequence[Sequence[int]]) -> tuple[tuple[int, int], ...]:
-    """Turn stretches of words into stretches of characters, without the space before each."""
+    """Convert ranges of words into ranges of characters, leaving out the space before each."""
     ends = ((len("".join(words[:end])), "".join(words[start:end]).lstrip()) for start, end in stretches)
     return tuple((end - len(text), end) for end, text in ends if text)
 

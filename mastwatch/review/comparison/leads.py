@@ -21,7 +21,11 @@ Reason = Literal["appeared", "rose", "regressed"]
 
 @dataclass(frozen=True, slots=True)
 class Lead:
-    """A release's changes are a lead and no proof: its code, its traffic and the tools' data may have changed too."""
+    """What changed in the release in which an issue appeared, rose or came back.
+
+    This suggests a cause and does not prove one, because the code, the traffic and the tools' data may have changed
+    too.
+    """
 
     reason: Reason
     before: str
@@ -43,7 +47,7 @@ def rates_by_release(connection: sa.Connection, issue: Issue) -> dict[str, Share
 
 
 def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share], involved: Set[str]) -> Lead | None:
-    """There is none for an issue that has been there, at much the same rate, since the oldest stored release.
+    """Return the release to suspect, or `None` if the issue's rate has been steady since the oldest stored release.
 
     The agents that are `involved` in the issue come first.
     """
@@ -61,7 +65,7 @@ def lead_for(connection: sa.Connection, issue: Issue, rates: Mapping[str, Share]
 def _turning_point(issue: Issue, names: list[str], rates: Mapping[str, Share]) -> tuple[Reason, str] | None:
     if issue.state == "regressed" and issue.release in names:
         return "regressed", issue.release
-    # If runs with no release had it first, no release that could be compared brought it.
+    # If the issue first appeared in runs with no release, there is no earlier release to compare with.
     first = next((name for name, rate in rates.items() if rate.hits), None)
     rises = [after for before, after in pairwise(names) if change(rates[before], rates[after]).direction == "higher"]
     if rises and rises[-1] != first:

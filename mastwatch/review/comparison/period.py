@@ -1,4 +1,4 @@
-"""The report's comparisons. They cover exactly the runs of a period, where the stored totals cover whole days."""
+"""The comparisons in the report. They add up a period's own runs, because the stored totals cover only whole days."""
 
 from __future__ import annotations
 

@@ -34,15 +34,15 @@ NO_SETUPS = "These runs report no prompt, tools or model, so there is nothing to
 
 
 def value(measured: Share | Mean, unit: Unit) -> str:
-    figure = measured.figure
-    return _number(figure.value, unit) if figure else "no runs"
+    estimate = measured.figure
+    return _number(estimate.value, unit) if estimate else "no runs"
 
 
 def value_interval(measured: Share | Mean, unit: Unit) -> str:
     if isinstance(measured, Share):
         return interval(measured)
-    figure = measured.figure
-    return f"{_number(figure.low, unit)} to {_number(figure.high, unit)}" if figure and measured.total > 1 else ""
+    estimate = measured.figure
+    return f"{_number(estimate.low, unit)} to {_number(estimate.high, unit)}" if estimate and measured.total > 1 else ""
 
 
 def runs_counted(measured: Share | Mean) -> str:
@@ -52,15 +52,15 @@ def runs_counted(measured: Share | Mean) -> str:
 
 
 def difference(row: Row) -> str:
-    figure = row.change.difference
-    return _signed(figure.value, row.unit) + " points" * (row.unit == "share") if figure else ""
+    estimate = row.change.difference
+    return _signed(estimate.value, row.unit) + " points" * (row.unit == "share") if estimate else ""
 
 
 def difference_interval(row: Row) -> str:
-    figure = row.change.difference
-    if figure is None or (row.unit != "share" and min(row.before.total, row.after.total) < 2):
+    estimate = row.change.difference
+    if estimate is None or (row.unit != "share" and min(row.before.total, row.after.total) < 2):
         return ""
-    return f"{_signed(figure.low, row.unit)} to {_signed(figure.high, row.unit)}"
+    return f"{_signed(estimate.low, row.unit)} to {_signed(estimate.high, row.unit)}"
 
 
 def more_runs(row: Row) -> str:
@@ -77,7 +77,7 @@ def agent_names(agent: AgentDifference) -> str:
 
 
 def agent_notes(agent: AgentDifference, before: str, after: str) -> list[str]:
-    """Say all that there is to say about an agent, apart from the changed lines."""
+    """Return the sentences about an agent that go with its changed lines."""
     notes = []
     compared = [part for part in ("prompt", "tools", "model") if part not in agent.not_compared]
     if agent.status in ("only_before", "only_after"):
@@ -114,7 +114,7 @@ def lead_as_json(lead: Lead) -> dict[str, Any]:
 
 
 def sections(comparison: Comparison, *, with_modes: bool) -> list[Section]:
-    """The weekly review has its own tables of the modes, and so leaves these out."""
+    """Return the report's sections. The weekly review has its own tables of modes, so it passes `with_modes=False`."""
     before, after = comparison.before, comparison.after
     sides = f"{comparison.by} {after} ({counted(comparison.runs_after, 'run')})"
     notes = [f"Service {comparison.service}: {sides} against {before} ({counted(comparison.runs_before, 'run')})."]
@@ -163,8 +163,8 @@ def _agent_as_json(agent: AgentDifference) -> dict[str, Any]:
 
 def _row_as_json(row: Row) -> dict[str, Any]:
     def side(measured: Share | Mean) -> dict[str, Any]:
-        estimate = msgspec.to_builtins(measured.figure) or dict.fromkeys(("value", "low", "high"))
-        return {**estimate, "runs": measured.total} | (
+        numbers = msgspec.to_builtins(measured.figure) or dict.fromkeys(("value", "low", "high"))
+        return {**numbers, "runs": measured.total} | (
             {"affected": measured.hits} if isinstance(measured, Share) else {}
         )
 

@@ -27,11 +27,12 @@ _LONGEST_CACHED_CHARS = 500
 _SENTENCE_END = re.compile(r"(?<=[^\d\s][.!?])\s+|(?<=[。！？])")
 # A word is a run of characters with no space in it. Chinese and Japanese have no spaces, so each character is one.
 _WORD = re.compile(r"\s*(?:[\u3000-\u9fff]|[^\s\u3000-\u9fff]+)")
-# A date stays the same all day, so comparing runs with each other cannot show that it varies. It is known by its form.
+# A date stays the same all day, so comparing runs with each other cannot show that it varies. Dates are recognised by
+# their format instead.
 _YEAR = re.compile(r"(?<!\d)20(?:1[5-9]|[23]\d)(?!\d)")
 _TIME_OR_DAY = re.compile(rf"\d:\d\d|\d/\d+/\d|\b(?:{'|'.join(calendar.day_name)})\b")
 _DAY_NUMBER = re.compile(r"\s*\d\d?\D{0,4}")
-# As in "3 de marzo de 2026" and "2026年3月3日".
+# The day of the month can be this many words from the year, as in "3 de marzo de 2026" and "2026年3月3日".
 _WORDS_AROUND_YEAR = 4
 
 
@@ -109,7 +110,7 @@ def _words(line: str) -> list[str]:
 
 
 def _hide(words: Sequence[str], places: set[int]) -> list[str]:
-    """Put one `VARIES` in the place of each stretch of these words."""
+    """Replace each group of consecutive words at these positions with one `VARIES`."""
     result: list[str] = []
     for place, word in enumerate(words):
         if place not in places and word.strip() != VARIES:
@@ -164,7 +165,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _outline(words: Sequence[str], pairs: Sequence[str], common_pairs: set[str]) -> str:
-    """Keep each word that usually stands beside one of the same neighbours."""
+    """Keep each word that usually has the same neighbour on at least one side, and replace the others with `VARIES`."""
     usual = [pair in common_pairs for pair in pairs]
     return "".join(_hide(words, {place for place, sides in enumerate(pairwise(usual)) if not any(sides)}))
 
@@ -186,12 +187,12 @@ def fits(line: str, pattern: str) -> bool:
 
 
 def words_of(line: str) -> list[str]:
-    """Split a line so that the parts add up to it again."""
+    """Split a line into words that keep their leading spaces, so that joining them gives the line again."""
     return _WORD.findall(line)
 
 
 def _pairs(words: Sequence[str]) -> list[str]:
-    """Return each two neighbours, counting the start and the end of the line as words."""
+    """Return each pair of adjacent words, counting the start and the end of the line as words."""
     return list(map("\n".join, pairwise(["", *(word.strip() for word in words), ""])))
 
 

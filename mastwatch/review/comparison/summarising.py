@@ -18,7 +18,7 @@ from mastwatch.review.issues.grouping import Found
 from mastwatch.store import Store, cohorts, events, runs, summaries, ungrouped
 from mastwatch.store.cohorts import RunSummary, Setup
 
-# An agent that first acts later in a run than this is left out of that run's setups.
+# An agent's setup is its prompt, tools and model. Only this many of a run's first events are searched for setups.
 EVENTS_SEARCHED = 2_000
 # When a derived release is recognised, up to so many earlier runs are checked again for whether they belong to it.
 RUNS_CHECKED_AGAIN = 20_000
@@ -37,7 +37,10 @@ class Setups(NamedTuple):
 
 
 def read_setups(store: Store, run_ids: Sequence[str]) -> dict[str, Setups]:
-    """Search the events that each run has had since it was last summarised. This needs no lock, and so comes first."""
+    """Read the agents' setups from the events that each run has had since it was last summarised.
+
+    This needs no lock, so it is done before the write transaction begins.
+    """
     with store.read() as connection:
         records, known = list(runs.get_many(connection, run_ids)), cohorts.summaries_of(connection, run_ids)
     found, unread = {}, {}
@@ -54,7 +57,7 @@ def read_setups(store: Store, run_ids: Sequence[str]) -> dict[str, Setups]:
 
 
 def _take(setups: dict[str, Setup], position: int, event: Event, *, with_phrases: bool) -> None:
-    """Take an `instructions` or a `model` event, if it is its agent's first."""
+    """Add an `instructions` or a `model` event to its agent's setup, if it is the agent's first of that kind."""
     setup = setups.get(event.agent) or Setup()
     # The model that answered is preferred, since a gateway can change what an alias means.
     model = event.response_model or event.model
@@ -95,7 +98,7 @@ def summarise(
 
 
 def _latest(read: Setups | None, stored: RunSummary | None) -> Setups:
-    """Another node may have summarised the run since its events were read here."""
+    """Return the newer of the two, since another node may have summarised the run after its events were read here."""
     if stored and (read is None or read.events_read <= stored.events_read):
         return Setups({agent: msgspec.structs.replace(one) for agent, one in stored.setups.items()}, stored.events_read)
     return read or Setups({}, 0)

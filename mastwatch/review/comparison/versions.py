@@ -38,7 +38,7 @@ def known_spelling(name: str, known: Sequence[str]) -> str | None:
 
 
 def in_order(seen: Sequence[str]) -> list[str]:
-    """Take names in the order in which they were first seen, and put those with versions in order among themselves."""
+    """Sort the names that are version numbers among themselves. The others keep the order in which they were seen."""
     versions = {name: version for name in seen if (version := version_of(name))}
     by_version = iter(sorted(versions, key=lambda name: Version(versions[name].public)))
     return [next(by_version) if name in versions else name for name in seen]

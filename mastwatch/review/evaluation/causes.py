@@ -16,13 +16,17 @@ class CauseScore:
     source: str
     runs: int
     named: int
-    """The runs for which the source named any cause. To name none is a miss."""
+    """The number of runs for which the source named a cause. A run with no named cause counts as a miss."""
     agent: Share
     event: Share
 
     def as_json(self) -> dict[str, object]:
         shares = {
-            name: {"right": share.hits, "of": share.total, "accuracy": asdict(share.figure) if share.figure else None}
+            name: {
+                "right": share.hits,
+                "of": share.total,
+                "accuracy": asdict(share.figure) if share.figure else None,
+            }
             for name, share in (("agent", self.agent), ("event", self.event))
         }
         return {"source": self.source, "runs": self.runs, "named": self.named, **shares}

@@ -27,7 +27,7 @@ class ModeScore:
 def compare(labels: Mapping[str, Mapping[str, bool]], predictions: Mapping[str, Prediction]) -> list[ModeScore]:
     """Return a row for each labelled mode or question, and one that pools the modes, over the runs in `predictions`.
 
-    An unknown counts as not flagged, since it raises no finding: leaving it out would flatter the recall.
+    An unknown counts as not flagged, since it raises no finding. Leaving it out would overstate the recall.
     """
     rows = []
     questions = sorted({name for labelled in labels.values() for name in labelled} - MODES.keys())

@@ -44,7 +44,7 @@ class Label(msgspec.Struct):
     """Whether the run shows each mode. A mode that is not here was not looked at."""
     agent: str | None = None
     event: int | None = None
-    """Who made the first decisive mistake, and where."""
+    """`agent` and `event` say who made the first decisive mistake, and where."""
 
     @property
     def has_cause(self) -> bool:
@@ -61,7 +61,7 @@ def read_labels(path: Path, questions: Collection[str] = ()) -> list[Label]:
         raise LabelError(f"{path} is not UTF-8 text") from None
 
     def broken(line: int, cause: str) -> NoReturn:
-        # To pass over a label would change the scores.
+        # A broken line stops the command, because skipping a label would change the scores.
         raise LabelError(f"{path}:{line}: {cause}; {_EXAMPLE}")
 
     labels = [

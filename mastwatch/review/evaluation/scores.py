@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-# Enough for an interval's ends to be right to about 0.01.
+# This many random draws make the ends of an interval accurate to about 0.01.
 _DRAWS = 20_000
 
 # Takes true positives, false positives, false negatives and true negatives, as numbers or as arrays of them.
@@ -25,6 +25,8 @@ _RATIOS: dict[str, _Ratio] = {
 
 @dataclass(frozen=True, slots=True)
 class Figure:
+    """A measured value with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -32,7 +34,7 @@ class Figure:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """A figure is `None` where it is undefined, such as precision when nothing was flagged."""
+    """The confusion matrix and its ratios. A ratio is `None` if undefined, such as precision with nothing flagged."""
 
     true_positives: int
     false_positives: int
@@ -45,18 +47,18 @@ class Score:
 
 
 def score(pairs: Iterable[tuple[bool, bool]]) -> Score:
-    """Score (labelled, flagged) pairs, one a run, or a `Counter` of them."""
+    """Score one (labelled, flagged) pair for each run, or a `Counter` of such pairs."""
     seen = Counter(pairs)
     cells = seen[True, True], seen[False, True], seen[True, False], seen[False, False]
-    # Jeffreys intervals. A bootstrap would give three right out of three the interval 1 to 1.
+    # These are Jeffreys intervals. A bootstrap would give three right out of three the interval 1 to 1.
     tables = np.random.default_rng(0).dirichlet(np.add(cells, 0.5), _DRAWS).T
-    figures: dict[str, Figure | None] = {}
+    estimates: dict[str, Figure | None] = {}
     for name, ratio in _RATIOS.items():
         above, below = ratio(*cells)
         if below == 0:
-            figures[name] = None
+            estimates[name] = None
             continue
         value = above / below
         low, high = np.quantile(np.divide(*ratio(*tables)), [0.025, 0.975])
-        figures[name] = Figure(value, min(float(low), value), max(float(high), value))
-    return Score(*cells, figures["precision"], figures["recall"], figures["f1"], figures["kappa"])
+        estimates[name] = Figure(value, min(float(low), value), max(float(high), value))
+    return Score(*cells, estimates["precision"], estimates["recall"], estimates["f1"], estimates["kappa"])

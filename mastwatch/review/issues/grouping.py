@@ -16,26 +16,27 @@ from mastwatch.findings import SECOND_OPINION, Finding
 from mastwatch.store.findings import StoredFinding
 from mastwatch.store.issues import Occurrence
 
-# These see one trouble from several sides: a tool fails, is called again and again, and the run ends on its error.
+# These detectors report different sides of one problem: a tool fails, it is called again and again, and the run ends on
+# its error. Their findings are grouped by the tool or the agents, and not by the detector.
 STUCK = ("loop", "dialogue", SECOND_OPINION, "failing_tool", "repeated_write", "early_end")
 _ID = re.compile(r"(?<![^\W_])(?=[a-f-]*\d)[0-9a-f]{8,}(?:-[0-9a-f]{4,})*(?![^\W_])", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
 
 
 class Found(NamedTuple):
-    """An issue in one run."""
+    """One issue as it occurred in one run."""
 
     occurrence: Occurrence
     finding: Finding
-    """The one that tells most."""
+    """The most informative finding: one that names a tool if there is one, and then one of severity `page`."""
     findings: list[Finding]
-    """All those that count, which leaves out what was marked wrong."""
+    """All the issue's findings in this run, except those that were marked wrong."""
     excused: bool
-    """It has only warnings, of a kind for which a person has applied an override. It does not count as an issue."""
+    """The run has only warnings, of a kind that an applied override allows. It does not count towards the issue."""
 
 
 def issue_id(finding: Finding) -> str:
-    """Uses only what is the same from run to run: never a summary, a result or an id."""
+    """Return a hash of what stays the same from run to run, which never includes a summary, a result or an id."""
     if finding.detector in STUCK and finding.tool:
         return stable_id(finding.service, "tool", _ID.sub("*", finding.tool))
     if finding.detector in STUCK and finding.cycle:
@@ -44,7 +45,7 @@ def issue_id(finding: Finding) -> str:
 
 
 def roles(finding: Finding) -> list[str]:
-    """The names in the cycle. `worker-1` and `worker-2` play one role."""
+    """Return the names in the cycle without their numbers, so that `worker-1` and `worker-2` are one role."""
     names = (name for step in finding.cycle for name in step.split(" -> "))
     return sorted(sentences.named(_NUMBER.sub("*", _ID.sub("*", name)) for name in names))
 
@@ -55,7 +56,7 @@ def findings_by_issue(run: RunRecord, stored: Sequence[StoredFinding]) -> dict[s
     for row in stored:
         cause = row.finding
         if cause.detector in STUCK and not cause.tool:
-            # The talk around a tool's loop is a part of it.
+            # Repeated messages that overlap a loop on a tool belong to that loop's issue.
             talk = run.incident_of(cause)
             cause = next((other for other in on_tools if overlap(run.incident_of(other), talk)), cause)
         members[issue_id(cause)].append(row)
@@ -65,13 +66,13 @@ def findings_by_issue(run: RunRecord, stored: Sequence[StoredFinding]) -> dict[s
 def issues_in(
     run: RunRecord, stored: Sequence[StoredFinding], dismissed: Mapping[str, float] | None = None
 ) -> Iterator[Found]:
-    """Take the run's warnings and alerts in order, and yield each of its issues once.
+    """Yield each issue of the run once. `stored` has its warnings and its findings of severity `page`, in order.
 
-    `dismissed` has the issues that an override has dismissed, each with the time since which.
+    `dismissed` maps each issue that an override allows to the time at which that override was applied.
     """
     incidents = {row.finding.id: run.incident_of(row.finding) for row in stored}
     members = {
-        issue: standing for issue, rows in findings_by_issue(run, stored).items() if (standing := _standing(rows))
+        issue: kept for issue, rows in findings_by_issue(run, stored).items() if (kept := _not_marked_wrong(rows))
     }
     wasteful = _without_overlaps([incidents[row.finding.id] for rows in members.values() for row in rows])
     for issue, rows in members.items():
@@ -81,7 +82,7 @@ def issues_in(
         priced = [incident.dollars for incident in waste if incident.dollars is not None]
         going_on = any(incidents[one].state != "closed" for one in ids)
         across = [(row, incidents[row.finding.id]) for row in rows if row.finding.lasts is not None]
-        # A page about many runs goes on after its own run has ended, by as long as the senders' clocks say.
+        # An alert about many runs stays open after its own run has ended. The senders' clocks say for how long.
         renewed = [row.arrived + _since(row.finding, incident) for row, incident in across]
         relapses = [row.arrived for row in rows if row.finding.severity == "page"][1:]
         occurrence = Occurrence(
@@ -103,8 +104,11 @@ def issues_in(
         yield Found(occurrence, lead, [row.finding for row in rows], excused)
 
 
-def _standing(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
-    """Of one issue's findings, leave out what was marked wrong. People mark a page, and mean its warnings too."""
+def _not_marked_wrong(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
+    """Return one issue's findings without those that were marked wrong.
+
+    Someone who marks an alert wrong means its warnings too, so those are left out unless they were marked right.
+    """
     dismissed = any(row.feedback == "wrong" and row.finding.severity == "page" for row in stored)
     return [
         row
@@ -114,7 +118,7 @@ def _standing(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
 
 
 def _unpriced_tokens(run: RunRecord, incident: Incident) -> int:
-    """Where only some of a run's calls have a price, an incident is taken to have the run's share of the others."""
+    """Estimate the incident's unpriced tokens, assuming that it has the same share of them as the whole run."""
     if incident.dollars is None:
         return incident.tokens
     return round(incident.tokens * run.unpriced_tokens / max(1, run.input_tokens + run.output_tokens))
@@ -129,7 +133,10 @@ def overlap(one: Incident, other: Incident) -> bool:
 
 
 def _without_overlaps(incidents: Sequence[Incident]) -> dict[str, Incident]:
-    """Return, by finding, those that wasted tokens. Of a warning and its page, or others that overlap, one counts."""
+    """Return the incidents that wasted tokens, by finding id.
+
+    Where incidents overlap, as a warning and its later alert do, only the costliest counts.
+    """
     counted: list[Incident] = []
     for incident in sorted(incidents, key=lambda one: -one.tokens):
         if incident.tokens and not any(overlap(incident, other) for other in counted):

@@ -1,4 +1,4 @@
-"""Issues as the API, the pages and the command show them."""
+"""Issues as the API, the web pages and the command show them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What each issue cost in the runs of one period or release, where a stored issue's totals are of all its runs."""
+"""What each issue cost in one period or release. A stored issue's own totals cover all of its runs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mastwatch.store.summaries import Scope
 @dataclass(slots=True)
 class IssueCost:
     worst: Found
-    """From the run that wasted most, as the example."""
+    """The occurrence that wasted the most tokens, which is shown as the example."""
     title: str
     state: IssueState = "open"
     runs: int = 0

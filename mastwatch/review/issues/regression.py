@@ -40,7 +40,7 @@ def fixed_in(connection: sa.Connection, service: str, typed: str | None) -> Fixe
 
 
 def is_regression(issue: Issue, occurrence: Occurrence) -> bool:
-    """A loop that was already going on is none, and nor is a run of a release from before the fix."""
+    """Whether the issue has come back. A loop that began before the fix, or runs an older release, does not count."""
     if issue.resolved_at is None or occurrence.began <= issue.resolved_at:
         return False
     if issue.resolved_in is None:
@@ -55,7 +55,7 @@ def regress(issue: Issue, occurrence: Occurrence) -> None:
 
 
 def reconsider(connection: sa.Connection, issue: Issue) -> None:
-    """Take a regressed issue that has lost an occurrence. If no other one is a regression, it is resolved again."""
+    """Check a regressed issue after it has lost an occurrence, and resolve it again if no regression remains."""
     assert issue.resolved_at is not None
     candidates = issues.first_in_each_release(connection, issue.id, issue.resolved_at)
     if first := next((one for one in candidates if is_regression(issue, one)), None):

@@ -1,4 +1,4 @@
-"""What happens in an issue, in a sentence that is true of each of its runs and quotes none."""
+"""Issue titles: one sentence that is true of each of the issue's runs, and quotes none of them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mastwatch.taxonomy import MODES
 
 _BY_DETECTOR = {
     "failing_tool": "{tool} keeps failing.",
-    "hung_call": "Calls to {tool} get no answer.",
+    "hung_call": "Calls to {tool} never return.",
     "repeated_write": "{who} repeats a call to {tool} that had already taken effect.",
     "allowed_tools": "{who} calls {tool}, which it is not allowed to use.",
     "required_step": "Runs go without the required call to {tool}.",
@@ -24,7 +24,7 @@ _BY_DETECTOR = {
     "history_loss": "{who} loses part of its history ({pattern}).",
     "provider": "The provider does not answer model calls ({pattern}).",
     "empty_reply": "The model gives empty replies.",
-    "early_end": "Runs end with a loose end ({label}).",
+    "early_end": "Runs end with unfinished work ({label}).",
     "ceiling": "Runs pass their ceiling on {pattern}.",
     "budget": "Spending passes the budget for one {pattern}.",
 }
@@ -39,7 +39,7 @@ _BY_PATTERN = {
 
 def title(finding: Finding) -> str:
     tool = finding.tool
-    # A loop's agents include those who only keep asking for the call.
+    # A loop's agents include those that only keep asking for the call, so prefer the agent that makes it.
     callers = (agent for agent in finding.agents if f"{agent}: {tool}" in finding.cycle)
     who = sentences.who(next(chain(callers, finding.agents), ""))
     pattern = (finding.pattern or finding.detector).removeprefix(f"{finding.detector}:").replace("_", " ")

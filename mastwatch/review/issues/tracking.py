@@ -27,7 +27,7 @@ Announce = Callable[[sa.Connection, Sequence[Issue], float], None]
 
 
 def group_waiting(store: Store, notifier: Notifier, clock: Callable[[], float]) -> None:
-    """The service's chore."""
+    """Group all the runs that are waiting. The service calls this periodically."""
     while group_some(store, clock(), notifier.announce_issues):
         time.sleep(YIELD_SECONDS)
 
@@ -35,7 +35,8 @@ def group_waiting(store: Store, notifier: Notifier, clock: Callable[[], float]) 
 def group_some(store: Store, now: float, announce: Announce) -> bool:
     """Group and summarise the runs that have waited longest, and return whether more may be waiting.
 
-    `announce` gets the issues that are new or have come back, in the same transaction, and so gets each once.
+    `announce` is called with the issues that are new or have come back. That happens in the same transaction, so each
+    issue is announced exactly once.
     """
     with store.read() as connection:
         waiting = ungrouped.oldest(connection, RUNS_PER_STEP)
@@ -80,7 +81,8 @@ def _update(
         if one.occurrence not in before:
             key = one.occurrence.issue_id
             touched[key] = _with(touched.get(key), one, now)
-    # A regression stands when its run is deleted, but not when the run turns out to have been no regression.
+    # An issue stays regressed when the run that showed it is deleted. It is reconsidered only if a run that is still
+    # stored turns out not to be a regression, as when its alert is marked wrong.
     beginnings = {(one.run_id, one.issue_id, one.began, one.release) for one in after}
     for old in before - after:
         issue = touched.get(old.issue_id)
@@ -117,8 +119,8 @@ def _with(issue: Issue | None, found: Found, now: float) -> Issue:
         return described
     # An issue keeps its title, which people know it by, until a warning has grown into an alert.
     if finding.severity == "page" and issue.severity != "page":
-        face = ("title", "severity", "detector", "pattern", "mode", "tool", "fix")
-        issue = replace(issue, **{name: getattr(described, name) for name in face})
+        described_by = ("title", "severity", "detector", "pattern", "mode", "tool", "fix")
+        issue = replace(issue, **{name: getattr(described, name) for name in described_by})
     if issue.state == "resolved" and regression.is_regression(issue, occurrence):
         regression.regress(issue, occurrence)
     elif occurrence.run_id == issue.example_run:

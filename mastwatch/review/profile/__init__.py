@@ -21,7 +21,7 @@ from mastwatch.store import Store, events, runs, summaries
 from mastwatch.store.schema import findings
 from mastwatch.store.summaries import Scope
 
-# The latest runs, and the opening of each. A design shows early, and a page must stay quick.
+# Only the first events of the latest runs are read. They are enough to show a design, and keep the web page fast.
 RUNS_READ = 100
 EVENTS_READ = 1_000
 _RELEASES_READ = 1_000
@@ -47,7 +47,7 @@ class Rating:
 
     @property
     def at_risk(self) -> bool:
-        """Agents have more freedom than people have control. Freedom within a frame counts only if it has failed."""
+        """Whether autonomy is higher than alignment. Autonomy 1 counts only if one of the aspect's modes was found."""
         freedom = self.autonomy.value or 0
         uncontrolled = freedom >= self.aspect.risky_from and freedom > (self.alignment.value or 0)
         return uncontrolled and (freedom == 2 or bool(self.modes_seen))
@@ -91,7 +91,7 @@ def profile_of(store: Store, scope: Scope, settings: Settings) -> Profile:
     for run in latest:
         with store.read() as connection:
             read = events.of_run(connection, run.id, limit=EVENTS_READ)
-        # Retention may have taken the run's opening.
+        # Skip a run whose first events have been removed by retention.
         if read and read[0][0] == 0:
             shapes.append(shape_of(run, (event for _, event in read), whole=run.events <= EVENTS_READ))
     autonomy = autonomy_levels(shapes)
@@ -140,7 +140,7 @@ def _links(shapes: Sequence[Shape]) -> Counter[Link]:
     for shape in shapes:
         for (source, target, kind), count in shape.links.items():
             links[agents.get(source, source), (tools if kind == "calls" else agents).get(target, target), kind] += count
-    # One link for each pair, however it is known.
+    # If one agent both addresses another and is followed by it, merge the two links into one.
     for source, target, kind in list(links):
         if kind == "follows" and (source, target, "talks") in links:
             links[source, target, "talks"] += links.pop((source, target, kind))

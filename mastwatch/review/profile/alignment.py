@@ -1,4 +1,4 @@
-"""Alignment, from whether people step in while a run goes on (2) or set its limits beforehand (1)."""
+"""Rate alignment: 2 if people intervene during a run, 1 if they set its limits beforehand, 0 if it is built in."""
 
 from __future__ import annotations
 

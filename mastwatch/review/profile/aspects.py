@@ -30,10 +30,10 @@ class Aspect(NamedTuple):
     viewpoint: str
     meaning: str
     modes: tuple[str, ...]
-    """The failures that freedom here tends to bring."""
+    """The failure modes that high autonomy in this aspect tends to cause."""
     advice: str
     risky_from: int = 1
-    """The lowest autonomy that the advice is meant for. To choose from a fixed list of agents or tools is no risk."""
+    """The lowest autonomy that is a risk. Choosing from a fixed list of agents or tools, for example, is not one."""
 
 
 _TASKS, _COLLABORATION, _AGENTS, _CONTEXT = (

@@ -1,4 +1,4 @@
-"""Autonomy, from whether a thing is the same in every run (0), chosen from a set (1) or made up on the fly (2)."""
+"""Rate autonomy: 0 if something is the same in every run, 1 if it is chosen from a set, 2 if it is created in a run."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from mastwatch.review.profile.aspects import Level
 from mastwatch.review.profile.shape import Shape
 from mastwatch.wording import counted, cut
 
-# With fewer runs, that they are all alike may be chance.
+# Fewer runs than this could all be alike by chance.
 MIN_RUNS = 5
-# Fewer names that were each seen once could be a router's rarely chosen branches, unless every run brings its own.
+# It takes this many names that each appear in only one run to show that names are created on the fly. Fewer could be a
+# router's rarely chosen branches, unless every run has its own.
 _MANY_NEW_NAMES = 25
 _SHINGLE_CHARS = 16
 # Prompts that all share about a sentence, or half of the shortest, were filled in from one template.
@@ -33,7 +34,7 @@ def autonomy_levels(shapes: Sequence[Shape]) -> dict[AspectName, Level]:
         return Level(2, f"In {runs} of {len(shapes)} runs, an agent made for that run {what}.") if runs else None
 
     def among(some: Sequence[Shape], missing: str, what: str, value: Callable[[Shape], Hashable]) -> Level:
-        # All runs count once any has the thing: to do without it is a choice too.
+        # Once any run has the feature, all runs are compared, because going without it is a choice too.
         return _variety(shapes, what, value) if some else Level(None, missing)
 
     alone, no_calls = "No run has more than one agent.", "No run calls a tool."
@@ -50,9 +51,9 @@ def autonomy_levels(shapes: Sequence[Shape]) -> dict[AspectName, Level]:
         ),
         "orchestration": by_new_agents("was given work", lambda s: s.route[1:])
         or among(teams, alone, "order of agents", lambda s: tuple(s.route)),
-        "synthesis": by_new_agents("gave the last word", lambda s: [s.last_speaker] if len(s.route) > 1 else [])
+        "synthesis": by_new_agents("sent the last message", lambda s: [s.last_speaker] if len(s.route) > 1 else [])
         or (
-            _variety(answered, "agent with the last word", lambda s: s.last_speaker)
+            _variety(answered, "agent that sends the last message", lambda s: s.last_speaker)
             if answered
             else Level(None, "No run of several agents ends in a message.")
         ),
@@ -83,10 +84,11 @@ def _delegators(shape: Shape) -> set[str]:
 
 
 def _variety(shapes: Iterable[Shape], what: str, value: Callable[[Shape], Hashable]) -> Level:
-    # A new release, or another way in, changes a run without any agent having chosen.
+    # Runs are compared only within one release and one first agent, because those change a run without any agent having
+    # made a choice.
     groups: dict[tuple[str, str], list[Hashable]] = defaultdict(list)
     for shape in shapes:
-        if shape.ran_its_course:
+        if shape.ended_normally:
             groups[shape.run.release, shape.route[0]].append(value(shape))
     compared = [values for values in groups.values() if len(values) > 1]
     if (runs := sum(map(len, compared))) < MIN_RUNS:
@@ -105,11 +107,11 @@ def _made_up(names_by_run: Sequence[set[str]], noun: str) -> tuple[set[str], Lev
     runs, with_new = len(names_by_run), sum(not once.isdisjoint(names) for names in names_by_run)
     if runs < MIN_RUNS or with_new * 4 < runs:
         return set(), None
-    figures = f"{with_new} of {runs} runs have {noun}s that no other run has"
+    observed = f"{with_new} of {runs} runs have {noun}s that no other run has"
     if len(once) >= min(_MANY_NEW_NAMES, max(runs, 2 * MIN_RUNS)):
-        return once, Level(2, f"{figures}: {counted(len(once), 'such ' + noun)}, as in {cut(min(once), 40)}.")
+        return once, Level(2, f"{observed}: {counted(len(once), 'such ' + noun)}, as in {cut(min(once), 40)}.")
     if with_new * 2 > runs:
-        return set(), Level(None, f"{figures}. It takes more runs to tell a large set from new {noun}s.")
+        return set(), Level(None, f"{observed}. It takes more runs to tell a large set from new {noun}s.")
     return set(), None
 
 

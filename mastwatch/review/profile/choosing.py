@@ -13,7 +13,7 @@ SERVICES_NAMED = 20
 
 
 class NoProfileError(Exception):
-    """The message says why, for the person who asked."""
+    """There is nothing to profile. The message tells the user why."""
 
 
 def chosen_profile(store: Store, scope: Scope, settings: Settings) -> Profile:

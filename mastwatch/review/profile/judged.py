@@ -1,4 +1,4 @@
-"""Ask the judge for the levels that the runs' shapes leave open, and keep those that it can quote for."""
+"""Ask the judge for the levels that could not be observed, and keep those that it supports with a quotation."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def judged_levels(connection: sa.Connection, service: str) -> dict[Gap, Level]:
 async def fill_gaps(
     store: Store, run_ids: Sequence[str], gaps: Collection[Gap], caller: Caller, config: JudgeConfig
 ) -> list[Check | Skip]:
-    """Put a few of these runs before the judge, until no gap is left or a check fails."""
+    """Ask the judge about a few of these runs, until every gap is filled or a check fails."""
     open_gaps = dict.fromkeys(gaps)
 
     async def ask(case: Case, question: Question, shown: Shown, check: Check) -> None:
@@ -129,7 +129,7 @@ def _read(text: str, gaps: Collection[Gap], shown: Shown, min_confidence: float)
 
 def _save(store: Store, case: Case, levels: dict[Gap, Level]) -> None:
     with store.write() as connection:
-        # The evidence quotes the run, so it must not outlive a deletion that came while the model was thinking.
+        # The evidence quotes the run, so it must not be stored if the run was deleted during the model call.
         if runs.get(connection, case.run_id) is None:
             return
         for (aspect, axis), level in levels.items():

@@ -50,7 +50,7 @@ def as_sections(profile: Profile) -> list[Section]:
     ]
     risks: list[tuple[str, ...]] = [(rating.name, _modes(rating), rating.aspect.advice) for rating in profile.risks]
     columns = ("Aspect", "Failure modes seen", "What would help")
-    return [*sections, Section("Where autonomy outruns alignment", [] if risks else ["Nowhere."], columns, risks)]
+    return [*sections, Section("Where autonomy exceeds alignment", [] if risks else ["Nowhere."], columns, risks)]
 
 
 def _modes(rating: Rating) -> str:

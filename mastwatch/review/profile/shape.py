@@ -20,7 +20,7 @@ _PROMPTS_PER_AGENT = 3
 
 @dataclass(slots=True)
 class Shape:
-    """In each list but `calls`, an item that is repeated at once stands only once."""
+    """The structure of one run. In every list except `calls`, consecutive duplicates are stored once."""
 
     run: RunRecord
     route: list[str] = field(default_factory=list)
@@ -40,8 +40,8 @@ class Shape:
         return {tool for _, tool in self.calls}
 
     @property
-    def ran_its_course(self) -> bool:
-        """A run that broke off differs from the others without anything having been chosen."""
+    def ended_normally(self) -> bool:
+        """Whether the run ended normally. A failed or stopped run differs from others without any agent choosing so."""
         return not self.run.failed and not self.interventions & {"operator", "guard"}
 
 
@@ -67,7 +67,7 @@ def shape_of(run: RunRecord, events: Iterable[Event], whole: bool = True) -> Sha
                 shape.interventions.add("approval")
             paused = False
             _add_step(shape, event)
-    # Some teams put one agent's words before the next in the user's role, which then shows no person.
+    # Some teams pass one agent's message to the next in the `user` role. Such a message is not from a person.
     if repliers and (len(shape.route) == 1 or repliers.isdisjoint(shape.route)):
         shape.interventions.add("reply")
     if not whole:

@@ -41,7 +41,10 @@ class Choices:
         return typed if typed in self.services else next(alike, typed)
 
     def release_meant(self, typed: str, service: str) -> str:
-        """Return no release for one that only other services have. It was left over when the service was changed."""
+        """Return the release that was meant.
+
+        Another service's release is left over from an earlier choice, so gives "".
+        """
         typed = typed.strip()
         if spelling := versions.known_spelling(typed, self.releases_of(service)):
             return spelling

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from mastwatch.review.outline import Step, Stretch
+from mastwatch.review.outline import OutlineStep, Stretch
 
 MAX_NODES = 8
-"""In each column."""
-# A link that a loop's agents used this often within it is part of the cycle, though the finding names only calls.
+"""The most agents that are drawn, and also the most tools."""
+# A link that a loop's agents used this many times during the loop is drawn as part of the cycle, even if the finding
+# names only tool calls.
 CYCLE_USES = 3
 
 WIDTH = 360
@@ -30,7 +31,7 @@ class Link(NamedTuple):
     source: str
     target: str
     kind: LinkKind
-    """`follows` is a turn that names no receiver, after which another agent acted."""
+    """`follows` means that the source's turn named no receiver, and that the target acted next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Graph:
     left_out: int
 
 
-def graph_of(steps: Sequence[Step], loop: Stretch | None) -> Graph:
+def graph_of(steps: Sequence[OutlineStep], loop: Stretch | None) -> Graph:
     return draw(_count_links(steps, loop.incident.cycle if loop else ()), _cycle(loop) if loop else ())
 
 
@@ -86,7 +87,7 @@ def draw(counts: Counter[Link], cycle: Sequence[Link] = ()) -> Graph:
     tool_nodes = {name: Node(name, True, name in hot_tools, right, y) for name, y in _spread(shown_tools, height)}
 
     edges = []
-    # In reverse, so that the cycle is painted last.
+    # The links are drawn in reverse order, so that the cycle is painted on top.
     for link in reversed(ranked):
         source = agent_nodes.get(link.source)
         target = (tool_nodes if link.kind == "calls" else agent_nodes).get(link.target)
@@ -97,23 +98,23 @@ def draw(counts: Counter[Link], cycle: Sequence[Link] = ()) -> Graph:
     return Graph(nodes, edges, height + BOX_HEIGHT + 2 * _MARGIN, len(agents) + len(tools) - len(nodes))
 
 
-def _count_links(steps: Sequence[Step], cycle: Sequence[str]) -> Counter[Link]:
+def _count_links(steps: Sequence[OutlineStep], cycle: Sequence[str]) -> Counter[Link]:
     declared = {f"{action.agent} -> {action.to}" for action in {step.action for step in steps} if action.to}
     counts = Counter(_links(steps, set(cycle) - declared))
-    # One arrow for each pair, however it is known.
+    # If one agent both addresses another and is followed by it, merge the two arrows into one.
     for source, target, kind in list(counts):
         if kind == "follows" and (source, target, "talks") in counts:
             counts[source, target, "talks"] += counts.pop((source, target, kind))
     return Counter({Link(*link): count for link, count in counts.items()})
 
 
-def _links(steps: Sequence[Step], implied: set[str]) -> Iterator[tuple[str, str, LinkKind]]:
+def _links(steps: Sequence[OutlineStep], implied: set[str]) -> Iterator[tuple[str, str, LinkKind]]:
     previous, spoke = None, False
     for step in steps:
         kind, agent, tool, to, _ = step.action
         if not agent:
             continue
-        # A handoff that is made by calling a tool looks like any call, but for what the finding says.
+        # A handoff that is made by calling a tool looks like any other call. Only the finding's cycle identifies it.
         if previous and previous != agent and (spoke or f"{previous} -> {agent}" in implied):
             yield previous, agent, "follows"
         previous, spoke = None if to else agent, kind in ("message", "handoff")
@@ -151,7 +152,7 @@ def _route(source: Node, target: Node, neighbours: bool) -> tuple[str, float, fl
         start_x, end_x = source.x + BOX_WIDTH, target.x - 2
         bends = [((start_x + end_x) / 2, start_y), ((start_x + end_x) / 2, end_y)]
     elif neighbours:
-        # Down on the left and up on the right, so that a back-and-forth reads as a ring.
+        # Downward arrows are on the left and upward ones on the right, so that a back-and-forth looks like a ring.
         start_x = end_x = source.x + BOX_WIDTH / 2 - down * 20
         start_y, end_y = start_y + down * BOX_HEIGHT / 2, end_y - down * (BOX_HEIGHT / 2 + 2)
         bends = [(start_x - down * 10, start_y + (end_y - start_y) * share) for share in (1 / 3, 2 / 3)]
@@ -162,7 +163,7 @@ def _route(source: Node, target: Node, neighbours: bool) -> tuple[str, float, fl
         bends = [(start_x - bulge, start_y), (start_x - bulge, end_y)]
     points = [(start_x, start_y), *bends, (end_x, end_y)]
     start, *rest = (f"{x:.0f},{y:.0f}" for x, y in points)
-    # Arcs there and back run side by side, and their labels would meet in the middle.
+    # Opposite arcs run side by side, so their labels are moved off the middle, where they would overlap.
     t = 0.5 if neighbours or target.tool else 0.38
     weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3)
     x, y = (

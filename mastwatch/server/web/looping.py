@@ -1,4 +1,4 @@
-"""What is looping now."""
+"""The list of runs that are looping now, for the home page."""
 
 from __future__ import annotations
 
@@ -41,6 +41,6 @@ def looping_now(store: Store, service: str | None, release: str | None, now: flo
         if page := run.page:
             silenced = any(silence.matches(page) for silence in silences)
             alike[silenced, page.muted == "shadow", run.service, page.tool or page.pattern].append(run)
-    # What is waking someone comes before what is muted.
+    # Groups whose alerts are being sent come before those that are silenced or in shadow mode.
     groups = sorted(alike.items(), key=lambda item: (item[0][:2], -len(item[1])))
     return Looping(count, [Stuck(members, silenced=bool(key[0])) for key, members in groups[:GROUPS]])

@@ -12,7 +12,7 @@ from mastwatch.store.notes import Note
 
 # A hook asks for notes every second, and reports a delivery when it next asks.
 GRACE_SECONDS = 10
-# A run that has had so many events since its hook got the note has called its model at least once.
+# A run that has had this many events since its hook fetched the note has called its model at least once.
 EVENTS_PER_MODEL_CALL = 6
 
 Status = Literal["delivered", "waiting", "ended", "paused", "not_fetched", "not_read"]

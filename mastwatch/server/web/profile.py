@@ -1,4 +1,4 @@
-"""The page that profiles a service's design."""
+"""The web page that profiles a service's design."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class Spoke:
 class Series:
     marks: list[Point]
     path: str
-    """Joins neighbours only, so that no line suggests a level where none was observed."""
+    """The path joins only neighbouring marks, so that no line suggests a level where none was observed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Radar:
 
 def radar_of(ratings: Sequence[Rating]) -> Radar:
     def point(place: int, radius: float) -> Point:
-        # Half a step round, so that every label is to the left or the right.
+        # The spokes are rotated by half a step, so that every label is to the left or the right of the centre.
         angle = math.tau * (place + 0.5) / len(ratings)
         return round(radius * math.sin(angle), 1), round(-radius * math.cos(angle), 1)
 

@@ -1,4 +1,4 @@
-"""Templates, static files, and the headers that keep an agent's text from acting in a browser."""
+"""Templates, static files, and the security headers that stop a browser from running an agent's text."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    # Transcripts are private, and a stale page would mislead.
+    # Nothing is cached, because transcripts are private and a stale web page would mislead.
     "Cache-Control": "no-store",
 }
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -49,7 +49,7 @@ def _as_text(value: object) -> object:
 
 
 def _fit(text: str, columns: int) -> str:
-    """Shorten a name for SVG, which does not clip text. Names often differ at the end, so the middle goes."""
+    """Shorten a name for SVG, which does not clip text. Names often differ at the end, so cut the middle."""
     if any(unicodedata.east_asian_width(char) in "WF" for char in text):
         columns //= 2
     tail = columns // 3
@@ -61,7 +61,7 @@ def _grouped_evidence(items: Iterable[Evidence]) -> list[tuple[tuple[str, str], 
     groups: dict[tuple[str, str], list[int]] = {}
     for item in items:
         groups.setdefault((item.agent, item.excerpt), []).append(item.event)
-    # A loop's first round is cited with no text, and a box for it would look like a different step.
+    # A loop's first round is cited with no text. It is left out, because an empty box would look like a different step.
     return [(line, events) for line, events in groups.items() if line[1]] or list(groups.items())
 
 
@@ -104,7 +104,7 @@ _templates.globals.update(
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    # Links are relative, so that the pages work under any prefix that a proxy adds.
+    # Links are relative, so that the web pages work under any prefix that a proxy adds.
     root = "../" * (request.scope["path"].count("/") - 1) or "./"
     context = request.app.state.context
     # Nobody has been identified on the web page that asks for a token. `caller` is a reserved name in Jinja.
@@ -116,14 +116,15 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 def static_file(name: str, version: str) -> Response:
     if name not in _STATIC:
         raise HTTPException(404, "no file has this name")
-    # During a cluster's upgrade, a page from one release may ask a node of another.
+    # During a cluster's upgrade, a web page from one version may request a file from a node of another version. That
+    # file must not be cached.
     lasting = "private, max-age=31536000, immutable" if version == _STATIC_VERSION else "no-store"
     media_type = _MEDIA_TYPES.get(name.rpartition(".")[2])
     return Response(_STATIC[name], headers=_HEADERS | {"Cache-Control": lasting}, media_type=media_type)
 
 
 def failure(request: Request, status: int, reason: str, headers: Mapping[str, str] | None = None) -> Response:
-    """Tell a browser what to do on a page, and anything else in JSON."""
+    """Return the error as a web page to a browser, and as JSON to any other client."""
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": reason}, status, headers)
     page = render(request, "error.html", status, code=status, reason=reason)
@@ -132,7 +133,7 @@ def failure(request: Request, status: int, reason: str, headers: Mapping[str, st
 
 
 class PageRoute(APIRoute):
-    """Answers a failure with a page, where the API would answer with JSON."""
+    """A route that responds to an error with a web page instead of JSON."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -16,11 +16,11 @@ from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Position, RunDep, Seconds, Text
 from mastwatch.server.api.issues import IssueDep
 from mastwatch.server.unmatched import unmatched_for
-from mastwatch.server.web.figures import FigureCache
 from mastwatch.server.web.filters import PERIODS, Choices, Period
 from mastwatch.server.web.looping import looping_now
 from mastwatch.server.web.loops import loops_by_id, loops_by_run
 from mastwatch.server.web.problems import one_for_each_problem
+from mastwatch.server.web.rate_cache import RateCache
 from mastwatch.server.web.rendering import PageRoute, render, static_file
 from mastwatch.server.web.run import OPENING_EVENTS, task_in, view_run
 from mastwatch.store import events, findings, issues, overrides, runs, summaries, ungrouped, words
@@ -28,12 +28,12 @@ from mastwatch.store.silences import active_silences
 
 ISSUES = 25
 FINDINGS = 10
-# An alert stands for its warnings, which are read and then not listed.
+# More findings are read than shown, because warnings that an alert superseded are then left out.
 FINDINGS_READ = 4 * FINDINGS
 RUNS = 50
 LATEST_RUNS = 5
 
-# A form sends a field that was left empty.
+# A form sends an empty string for a field that was left blank, which here means no time.
 Moment = Annotated[datetime | None, BeforeValidator(lambda text: text or None)]
 
 router = APIRouter(route_class=PageRoute)
@@ -97,10 +97,10 @@ def _narrow(chosen: IssueFilter | FindingFilter | RunFilter, choices: Choices) -
     return chosen.service or None, chosen.release or None
 
 
-async def _figure_cache(request: Request) -> FigureCache:
-    if not hasattr(request.app.state, "figures"):
-        request.app.state.figures = FigureCache()
-    cache: FigureCache = request.app.state.figures
+async def _rate_cache(request: Request) -> RateCache:
+    if not hasattr(request.app.state, "rate_cache"):
+        request.app.state.rate_cache = RateCache()
+    cache: RateCache = request.app.state.rate_cache
     return cache
 
 
@@ -174,7 +174,7 @@ def finding_list(
     request: Request,
     context: ContextDep,
     chosen: Annotated[FindingFilter, Query()],
-    cache: Annotated[FigureCache, Depends(_figure_cache)],
+    cache: Annotated[RateCache, Depends(_rate_cache)],
 ) -> Response:
     seconds = PERIODS[chosen.period]
     with context.store.read() as connection:
@@ -200,7 +200,7 @@ def finding_list(
         "findings.html",
         chosen=chosen,
         filters=_in_use(chosen),
-        figures=cache.get(context, seconds, service, release),
+        counted_rates=cache.get(context, seconds, service, release),
         findings=recent[:FINDINGS],
         runs=records,
         choices=choices,
@@ -280,7 +280,7 @@ def loop_page(
             raise HTTPException(404, "no stored loop has this id")
         found = runs.search(connection, limit=RUNS + 1, before=chosen.cursor, loop=finding_id)
         if not found and chosen.cursor is None:
-            # Of a loop that ended before the upgrade, only the latest runs are known.
+            # For a loop that an older version stored, only its latest runs are known.
             found = sorted(runs.get_many(connection, loop.incident.runs), key=lambda run: -run.began)
     last = found[RUNS - 1] if len(found) > RUNS else None
     return render(request, "loop.html", across=loop, chosen=chosen, runs=found[:RUNS], last=last)
@@ -311,13 +311,13 @@ def silences(request: Request, context: ContextDep) -> Response:
     with context.store.read() as connection:
         active = active_silences(connection, context.clock())
         applied = overrides.applied(connection)
-        wrong_pages = findings.get_many(connection, [one.finding for one in applied if one.finding])
+        wrong_alerts = findings.get_many(connection, [one.finding for one in applied if one.finding])
     return render(
         request,
         "silences.html",
         silences=active,
         overrides=applied,
-        wrong_pages=wrong_pages,
+        wrong_alerts=wrong_alerts,
         unmatched=unmatched_for(context),
     )
 

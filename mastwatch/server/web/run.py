@@ -16,7 +16,7 @@ from mastwatch.judge.cause import Cause
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.review.cause import cause_of
 from mastwatch.review.issues.grouping import findings_by_issue
-from mastwatch.review.outline import Step, outline, stretches
+from mastwatch.review.outline import OutlineStep, outline, stretches
 from mastwatch.server.web.graph import Graph, graph_of
 from mastwatch.server.web.loops import LoopAcrossRuns, loops_by_run
 from mastwatch.server.web.notes import NoteStatus, notes_of
@@ -29,11 +29,11 @@ from mastwatch.store.opinions import StoredOpinion
 from mastwatch.store.overrides import Applied
 from mastwatch.store.silences import Silence, active_silences
 
-# A longer run is read this many events at a time, so that its page costs no more.
+# A longer run is read this many events at a time, which bounds the cost of its web page.
 WINDOW_EVENTS = 12_000
 WINDOW_LEAD = 2_000
-# How far past the window to look for the answers to calls that began in it.
-ANSWER_REACH = 5_000
+# For calls that began in the window, this many further events are searched for their results.
+RESULT_SEARCH_EVENTS = 5_000
 FINDINGS = 50
 # The task is in one of the first few events, if anywhere.
 OPENING_EVENTS = 5
@@ -45,15 +45,15 @@ OPINIONS = 50
 class Timeline:
     page: Page
     events: dict[int, Event]
-    """Those on the page, by position."""
+    """The events that are shown, by position."""
     lanes: dict[str, int]
     strip: Strip
     graph: Graph
     before: int | None
     after: int | None
-    """The nearest events beyond those that were read."""
-    answers_unread: bool
-    """A call that is open here may have been answered much later."""
+    """`before` and `after` are the nearest events outside the window that was read."""
+    results_unread: bool
+    """Later events were not searched, so a call that appears unfinished may have returned much later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class RunView:
     warned: dict[str, Finding]
     """The first warning of each alert's loop, by the alert's id. Such warnings are not among `others`."""
     release: str
-    """The one that the run names, or else the derived one."""
+    """The release that the run names, or else the derived one."""
     more_findings: bool
     timeline: Timeline | None
     expired_events: int
@@ -78,12 +78,12 @@ class RunView:
     overrides: list[Applied]
     silences: list[Silence]
     deliveries: list[Delivery]
-    """The latest for each target."""
+    """The latest delivery attempt for each target."""
     checks: list[StoredCheck]
     opinions: list[tuple[StoredOpinion, Effect | None]]
     more_opinions: bool
     issues: dict[str, Issue]
-    """By the id of a finding that belongs to it."""
+    """The run's issues, by the id of each finding that belongs to one."""
 
 
 def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> RunView:
@@ -91,25 +91,25 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
     with store.read() as connection:
         latest = findings.search(connection, limit=FINDINGS + 1, run_id=record.id)
         # However many warnings came later, they must not push out an alert.
-        pages = findings.search(connection, limit=FINDINGS, run_id=record.id, severity="page") if latest else []
+        alerts = findings.search(connection, limit=FINDINGS, run_id=record.id, severity="page") if latest else []
         opening = events.of_run(connection, record.id, limit=OPENING_EVENTS)
         stop = stops.of_run(connection, record.id)
         silences = active_silences(connection, now)
         sent_notes = notes_of(connection, record, now)
         across = loops_by_run(connection, [record.id]).get(record.id)
         release = runs.derived_releases(connection, [record]).get(record.id, record.release)
-        applied = overrides.applied(connection) if pages else []
+        applied = overrides.applied(connection) if alerts else []
         attempts = outbox.of_run(connection, record.id, DELIVERIES)
         second_opinions = opinions.of_run(connection, record.id, OPINIONS + 1)
-        stored = sorted({row.seq: row for row in (*latest[:FINDINGS], *pages)}.values(), key=lambda row: row.seq)
+        stored = sorted({row.seq: row for row in (*latest[:FINDINGS], *alerts)}.values(), key=lambda row: row.seq)
         failures = [row for row in stored if row.finding.severity != "info"]
         belongs = {row.finding.id: key for key, rows in findings_by_issue(record, failures).items() for row in rows}
         known = issues.get_many(connection, set(belongs.values()))
-    open_page = record.page.id if record.page else None
-    taken_over = leading_up(record, failures)
+    open_alert = record.page.id if record.page else None
+    superseded = leading_up(record, failures)
     found = sorted(
-        (row for row in stored if row.finding.id not in taken_over),
-        key=lambda row: (row.finding.id == open_page, SEVERITIES.index(row.finding.severity), row.seq),
+        (row for row in stored if row.finding.id not in superseded),
+        key=lambda row: (row.finding.id == open_alert, SEVERITIES.index(row.finding.severity), row.seq),
         reverse=True,
     )
     lead = found[0] if found and found[0].finding.severity != "info" else None
@@ -120,7 +120,7 @@ def view_run(store: Store, record: RunRecord, at: int | None, now: float) -> Run
         cause=cause_of(store, record),
         lead=lead,
         across=across,
-        warned={taken_over[row.finding.id]: row.finding for row in reversed(stored) if row.finding.id in taken_over},
+        warned={superseded[row.finding.id]: row.finding for row in reversed(stored) if row.finding.id in superseded},
         release=release,
         others=found[1:] if lead else found,
         more_findings=len(latest) > FINDINGS,
@@ -156,9 +156,10 @@ def _timeline(
     focus = record.incident_of(lead.finding).first_event if at is None and lead else at
     start = record.events - WINDOW_EVENTS
     start = max(first_kept, start if focus is None else min(start, focus - WINDOW_LEAD))
-    # A live run has gone on since its record was read. The page shows one moment.
+    # A live run may have had more events since its record was read. They are left out, so that the web page is
+    # consistent.
     end = min(record.events, start + WINDOW_EVENTS)
-    reach = min(record.events, end + ANSWER_REACH)
+    reach = min(record.events, end + RESULT_SEARCH_EVENTS)
     read = takewhile(lambda placed: placed[0] < reach, events.stream(store, record.id, start))
     steps = outline(read, record.agents, end)
     if not steps:
@@ -175,13 +176,13 @@ def _timeline(
         graph_of(steps, loop),
         before=start - 1 if start > first_kept else None,
         after=end if end < record.events else None,
-        answers_unread=reach < record.events,
+        results_unread=reach < record.events,
     )
 
 
-def _read_again(store: Store, run_id: str, steps: Sequence[Step]) -> dict[int, Event]:
-    """Fetch the text of the few steps on the page. Keeping every event's text meanwhile could take gigabytes."""
-    sources = {step.position: step.answer or step.position for step in steps}
+def _read_again(store: Store, run_id: str, steps: Sequence[OutlineStep]) -> dict[int, Event]:
+    """Fetch the text of only the steps that are shown. Keeping every event's text in memory could take gigabytes."""
+    sources = {step.position: step.ends_at or step.position for step in steps}
     with store.read() as connection:
         found = summaries.events_at(connection, run_id, list(sources.values()))
     return {position: found[source] for position, source in sources.items() if source in found}

@@ -1,4 +1,4 @@
-"""The part of a run that one page lists, and the whole of it as a strip for each agent."""
+"""A run's timeline: the rows that are listed at one time, and an overview strip of the whole run for each agent."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from mastwatch.review.outline import Action, Step, Stretch, place_of
+from mastwatch.review.outline import Action, OutlineStep, Stretch, place_of
 
 ROWS = 80
-# Rows above the event that was asked for.
+# This many rows are shown above the event that was asked for.
 CONTEXT_ROWS = 8
-# A fold leaves the first and the last round in view, but no more than this of each.
+# A fold hides the middle of a loop. The first and the last round stay visible, with at most this many rows each.
 ROUND_ROWS = 8
 # Hiding fewer steps than this saves nothing.
 MIN_FOLDED = 3
@@ -23,7 +23,7 @@ STRIP_CELLS = 96
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    step: Step
+    step: OutlineStep
     repeated: bool
 
     @property
@@ -33,7 +33,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    steps: Sequence[Step]
+    steps: Sequence[OutlineStep]
 
     @property
     def position(self) -> int:
@@ -41,7 +41,7 @@ class Fold:
 
     @property
     def actions(self) -> list[tuple[Action, int]]:
-        """The commonest of what is hidden. Model calls say least, so they come last."""
+        """Return the commonest hidden actions. Model calls are the least informative, so they come last."""
         counts = Counter(step.action for step in self.steps).most_common()
         return sorted(counts, key=lambda entry: entry[0].kind == "model")[:FOLD_ACTIONS]
 
@@ -51,7 +51,7 @@ class Page:
     items: list[Row | Fold]
     earlier: int | None
     later: int | None
-    """The events to ask for, to see the pages on either side."""
+    """`earlier` and `later` are the events that the links to the previous and next rows go to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +65,9 @@ class Strip:
     last: int
 
 
-def page_of(steps: Sequence[Step], stretches: Sequence[Stretch], focus: int | None, *, asked: bool) -> Page:
+def page_of(steps: Sequence[OutlineStep], stretches: Sequence[Stretch], focus: int | None, *, asked: bool) -> Page:
     """Return the rows from just before the event `focus`, or the last ones. A fold opens for an event `asked` for."""
-    items: list[Step | Fold] = []
+    items: list[OutlineStep | Fold] = []
     done = 0
     for stretch in stretches:
         hidden = _middle(stretch.steps)
@@ -80,7 +80,8 @@ def page_of(steps: Sequence[Step], stretches: Sequence[Stretch], focus: int | No
     start = max(0, len(items) - ROWS)
     if focus is not None:
         near = max(0, sum(item.position < focus for item in items) - CONTEXT_ROWS)
-        # Someone who turns pages wants full ones. Someone who was woken wants the loop at the top.
+        # When the user asked for an event, show a full page of rows. When they came from an alert, put the loop at the
+        # top.
         start = min(start, near) if asked else near
     shown = items[start : start + ROWS]
     return Page(
@@ -93,19 +94,19 @@ def page_of(steps: Sequence[Step], stretches: Sequence[Stretch], focus: int | No
     )
 
 
-def _folds(hidden: Sequence[Step]) -> Iterator[Step | Fold]:
+def _folds(hidden: Sequence[OutlineStep]) -> Iterator[OutlineStep | Fold]:
     """Fold these steps, except for nudges and notes, which are what a person came to see."""
     for is_nudge, group in groupby(hidden, lambda step: step.action.kind == "nudge"):
         steps = list(group)
         yield from steps if is_nudge or len(steps) < MIN_FOLDED else [Fold(steps)]
 
 
-def _turn_to(items: Sequence[Step | Fold], place: int) -> int:
-    # Asking for a fold's first event would open it. A fold always follows a row.
+def _turn_to(items: Sequence[OutlineStep | Fold], place: int) -> int:
+    # A link to a fold's first event would open the fold, so link to the row that always comes before it.
     return items[place - isinstance(items[place], Fold)].position
 
 
-def _middle(steps: Sequence[Step]) -> Sequence[Step]:
+def _middle(steps: Sequence[OutlineStep]) -> Sequence[OutlineStep]:
     """Return what lies between the first round and the last."""
     opening = [step.action for step in steps[: ROUND_ROWS + 1]]
     period = opening.index(opening[0], 1) if opening[0] in opening[1:] else ROUND_ROWS
@@ -113,15 +114,16 @@ def _middle(steps: Sequence[Step]) -> Sequence[Step]:
     return hidden if len(hidden) >= MIN_FOLDED else ()
 
 
-def choose_lanes(steps: Sequence[Step], favoured: Sequence[str]) -> dict[str, int]:
-    """Give a lane to the favoured agents and then the busiest, in order of appearance. The rest share the next."""
+def choose_lanes(steps: Sequence[OutlineStep], favoured: Sequence[str]) -> dict[str, int]:
+    """Give lanes to the favoured agents and then the busiest, ordered by first appearance. The rest share one lane."""
     busy = Counter(step.action.agent for step in steps if step.action.agent)
     chosen = set(sorted(busy, key=lambda agent: (agent not in favoured, -busy[agent]))[:LANES])
     return {agent: lane for lane, agent in enumerate(agent for agent in busy if agent in chosen)}
 
 
-def strip_of(steps: Sequence[Step], stretches: Sequence[Stretch], lanes: dict[str, int]) -> Strip:
-    # Squeezing in only a few more steps than there are cells would make an even rhythm look uneven.
+def strip_of(steps: Sequence[OutlineStep], stretches: Sequence[Stretch], lanes: dict[str, int]) -> Strip:
+    # Up to twice the usual number of cells are allowed. Otherwise some cells would hold one step and some two, and
+    # evenly spaced steps would look uneven.
     cells = len(steps) if len(steps) <= 2 * STRIP_CELLS else STRIP_CELLS
     drawn: dict[str | None, dict[int, bool]] = defaultdict(dict, {agent: {} for agent in lanes})
     for place, step in enumerate(steps):

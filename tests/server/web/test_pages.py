@@ -16,7 +16,7 @@ from mastwatch.judge.answer import JudgeVerdict
 from mastwatch.judge.cause import Cause
 from mastwatch.judge.records import JudgeRecords, StoredCheck
 from mastwatch.review.totals import add_up
-from mastwatch.server.web import figures, routes
+from mastwatch.server.web import rate_cache, routes
 from mastwatch.server.web import run as run_view
 from mastwatch.store import StoreError, events, findings, runs, schema, summaries
 from mastwatch.taxonomy import MODES
@@ -31,9 +31,9 @@ SCENARIOS = Path(__file__).parents[2] / "detectors" / "scenarios"
 
 
 @pytest.fixture(autouse=True)
-def _figures_are_always_fresh(monkeypatch):
-    monkeypatch.setattr(figures, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(figures, "CHEAP_SECONDS", 60)
+def _rates_are_always_fresh(monkeypatch):
+    monkeypatch.setattr(rate_cache, "WAIT_SECONDS", 60)
+    monkeypatch.setattr(rate_cache, "CHEAP_SECONDS", 60)
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_an_alerts_link_says_what_is_stuck_why_and_what_to_do(rig, visit):
     page = visit(urlsplit(alert.url).path)
     for expected in ("ticket-1 Looping", "Times 25", finding.fix, "this key may not read orders", "Task: Refund"):
         assert expected in page.text
-    # The figures go on past the page: 24 model calls came after the first refusal.
+    # The numbers keep growing after the alert: 24 model calls came after the first refusal.
     assert f"Tokens wasted {24 * 2_460:,}" in page.text
     assert "stoppable=True" in page.text
     assert page.ids("stop") == []
@@ -257,7 +257,7 @@ def test_a_call_at_the_edge_of_what_is_read_is_never_said_to_have_no_answer(
     rig, visit, monkeypatch, reach, row, call_id
 ):
     monkeypatch.setattr(run_view, "WINDOW_EVENTS", 20)
-    monkeypatch.setattr(run_view, "ANSWER_REACH", reach)
+    monkeypatch.setattr(run_view, "RESULT_SEARCH_EVENTS", reach)
     team, call = Team("long"), {"gen_ai.tool.name": "build", **call_id}
     answer = {"gen_ai.tool.call.result": "built at last"}
     rig.send(
@@ -436,15 +436,15 @@ def test_failures_are_pages_that_name_the_cause(rig, client, monkeypatch):
     assert (answer.status_code, "it is down" in Page(answer).text) == (503, True)
 
 
-def test_slow_figures_do_not_hold_up_the_findings_and_are_counted_once(rig, visit, monkeypatch):
-    go, counts, measure = threading.Event(), [], figures.measure
+def test_slow_rates_do_not_hold_up_the_findings_and_are_counted_once(rig, visit, monkeypatch):
+    go, counts, measure = threading.Event(), [], rate_cache.measure
 
     def slowly(*arguments):
         counts.append(go.wait(60))
         return measure(*arguments)
 
-    for name, value in {"measure": slowly, "PATIENCE_SECONDS": 0.01, "CHEAP_SECONDS": 0}.items():
-        monkeypatch.setattr(figures, name, value)
+    for name, value in {"measure": slowly, "WAIT_SECONDS": 0.01, "CHEAP_SECONDS": 0}.items():
+        monkeypatch.setattr(rate_cache, name, value)
     looping(rig)
     for page in (visit("/findings"), visit("/findings")):
         assert page.ids("finding-.*")

@@ -2,10 +2,10 @@
 "use strict";
 
 const LIVE_MS = 5_000;
-// An ended run changes only when the judge or a person has a last word.
+// An ended run is refreshed less often, because it changes only when the judge or a person adds something.
 const SETTLED_MS = 30_000;
 const TIMEOUT_MS = 20_000;
-// A page that is slow to make is asked for less often.
+// The wait between refreshes is at least this many times the last one's duration, so a slow web page is requested less.
 const REST_FACTOR = 10;
 const SAID_MS = 5_000;
 const SAID_MS_PER_CHARACTER = 60;
@@ -14,7 +14,7 @@ const main = document.getElementById("main");
 const liveButton = document.getElementById("live");
 const staleNotice = document.getElementById("stale");
 const saidNotice = document.getElementById("said");
-// fetch refuses an address that holds a password, as the page's own may.
+// The address is rebuilt without credentials, because fetch refuses one that contains a password.
 const here = location.origin + location.pathname;
 const api = new URL(`${document.body.dataset.root}api/v1/`, here);
 
@@ -24,8 +24,8 @@ let acting = false;
 
 const isLive = () => liveButton.getAttribute("aria-checked") === "true";
 
-// What a person is in the middle of. A refresh neither changes nor removes it, even if the server no longer offers it.
-// For this to hold, each form or its dialog needs an id, and so does each element around it.
+// These elements are in use. A refresh neither changes nor removes them, even if the server no longer sends them. For
+// this to work, each form or its dialog needs an id, and so does each element around it.
 const IN_USE = "dialog[open], form:focus-within, form[data-edited]";
 
 // Changes only what differs, so that focus, selection, open rows and half-filled forms survive.
@@ -44,15 +44,15 @@ function morph(shown, fresh) {
   }
   let next = shown.firstChild;
   for (const child of [...fresh.childNodes]) {
-    let twin = next;
-    while (child.id && twin && twin.id !== child.id) twin = twin.nextSibling;
-    if (!twin || twin.nodeName !== child.nodeName || (twin.id || "") !== (child.id || "")) {
+    let match = next;
+    while (child.id && match && match.id !== child.id) match = match.nextSibling;
+    if (!match || match.nodeName !== child.nodeName || (match.id || "") !== (child.id || "")) {
       shown.insertBefore(child, next);
       continue;
     }
-    while (next !== twin) next = removed(next);
-    morph(twin, child);
-    next = twin.nextSibling;
+    while (next !== match) next = removed(next);
+    morph(match, child);
+    next = match.nextSibling;
   }
   while (next) next = removed(next);
 }
@@ -81,7 +81,7 @@ async function fetchPage(address) {
   return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
 }
 
-// A part that takes seconds to work out is a page of its own, fetched once and not at each refresh.
+// A part that takes seconds to compute has its own address. It is fetched once, and not at each refresh.
 function loadSlowParts() {
   for (const place of main.querySelectorAll("[data-load]:not([data-asked], details:not([open]) *)")) {
     place.dataset.asked = "";
@@ -153,7 +153,7 @@ async function send(element, fields) {
   }
 }
 
-// One action at a time: until the page has caught up, its buttons still stand for what was true before.
+// Only one action runs at a time, because until the refresh the buttons still reflect the earlier state.
 async function act(element, fields = {}) {
   if (acting) return;
   acting = true;
@@ -164,7 +164,7 @@ async function act(element, fields = {}) {
     if (beside && problem) return;
     element.reset?.();
     element.closest("dialog")?.close();
-    // The form's own line outlasts the floating notice.
+    // The hint is also shown in the form, where it stays after the floating notice has gone.
     if (beside && hint && !element.closest("dialog")) beside.textContent = hint;
     say(problem ?? [done, hint].filter(Boolean).join(" "));
     await refresh();
@@ -177,7 +177,7 @@ function filledIn(form) {
   const fields = {};
   for (const field of form.elements) {
     if (!field.name || (field.type === "checkbox" && !field.checked)) continue;
-    // What is shown of a name may differ from it, and a silence matches exactly.
+    // A silence matches names exactly, and the displayed name may have been altered, so the exact one is sent.
     const value = field.dataset.exact ? decodeURIComponent(field.dataset.exact) : field.value.trim();
     if (value) fields[field.name] = field.name === "seconds" ? Number(value) : value;
   }
@@ -224,7 +224,7 @@ document.addEventListener("click", (event) => {
   if (!button) return;
   const { open, close, call } = button.dataset;
   if (event.detail > 1) {
-    // The second half of a double click, which may land on a button that the first half put there.
+    // Ignore the second click of a double click, which may land on a button that the first click put there.
     event.preventDefault();
   } else if (open) {
     document.getElementById(open).showModal();
@@ -244,7 +244,7 @@ function revealTarget() {
 
 document.addEventListener("toggle", loadSlowParts, true);
 document.addEventListener("visibilitychange", refreshIfWatched);
-// On Back a browser restores what was last typed, which is not what this page was asked for.
+// After Back, a browser restores what was last typed. Reset the filters, so that they match the results that are shown.
 window.addEventListener("pageshow", () => {
   for (const form of main.querySelectorAll("form.filters:not([data-edited]), form.filters[data-submitted]")) {
     form.removeAttribute("data-submitted");
