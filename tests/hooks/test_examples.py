@@ -9,13 +9,15 @@ from tests.support.programs import ROOT
 EXAMPLES = {path.name for path in (ROOT / "examples").glob("*.py")}
 # Each of these is run by `HookContract`, in its framework's folder and environment.
 RUN_ELSEWHERE = {f"watch_{folder.name}.py" for folder in (ROOT / "tests" / "hooks").rglob("*") if folder.is_dir()}
+# These are run by test_recipes.py.
+RECIPES = {"queue_worker.py", "streaming_handler.py"}
 
 
 def test_every_hook_has_an_example():
     assert {f"watch_{framework.name}.py" for framework in FRAMEWORKS} <= EXAMPLES
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES - RUN_ELSEWHERE))
+@pytest.mark.parametrize("example", sorted(EXAMPLES - RUN_ELSEWHERE - RECIPES))
 def test_the_example_runs(example, service, tmp_path):
     if "langgraph" in example:
         require_framework("langgraph")
