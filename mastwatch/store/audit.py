@@ -20,7 +20,7 @@ Via = Literal["token", "sso", "command", "anonymous"]
 class Actor(NamedTuple):
     name: str
     via: Via
-    """How the name is known. It tells a token from a person with the same name."""
+    """How the actor was identified. This distinguishes a token from a person with the same name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class Entry:
 
 
 _ENTRY = [audit.c[name] for name in ("seq", "time", "actor", "via", "action", "subject", "scope", "detail")]
-# SQLite uses a partial index only for a condition that is spelt as in the index.
+# SQLite uses a partial index only if the query's condition is written exactly as in the index.
 _UNLOGGED = sa.text("NOT logged")
 
 

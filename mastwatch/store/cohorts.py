@@ -17,10 +17,10 @@ from mastwatch.store.schema import cohort_days, release_histories, run_summaries
 
 CohortKind = Literal["release", "tag"]
 
-# So many runs of an agent are enough to tell the fixed parts of its prompt from those that vary.
+# This many runs of an agent are enough to tell the fixed parts of its prompt from those that vary.
 SAMPLES_PER_AGENT = 12
 MAX_SAMPLED_AGENTS = 50
-# A list of cohorts is cut to so many: the latest releases, or the commonest tags.
+# A list of cohorts is limited to this many: the latest releases, or the most common tags.
 MAX_COHORTS = 2_000
 
 
@@ -33,7 +33,7 @@ class Setup(msgspec.Struct, omit_defaults=True):
     phrases: bytes = b""
     """Hashes of the prompt, tools and model. Only a run that names no release has them."""
     learned_from: bool = False
-    """The service's release history has counted it."""
+    """Whether the service's release history has counted this setup."""
 
 
 class RunSummary(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -42,18 +42,18 @@ class RunSummary(msgspec.Struct, kw_only=True, omit_defaults=True):
     run_id: str
     service: str
     release: str = ""
-    """The one that the run names, or else the one derived for it."""
+    """The release that the run names, or else the one derived for it."""
     tags: tuple[str, ...] = ()
     arrived: float
     began: float
     asker: str = ""
-    """A hash of the run's conversation or else its user, or empty if it has neither."""
+    """Who the run is for: a hash of its conversation or else its user, or empty if it has neither."""
     steps: int | None = None
     """`None` while the run is running."""
     dollars: float | None = None
     """`None` while the run is running, or if any of its model calls has no price."""
     failures: dict[str, int] = {}
-    """How many runs this stands for, by what was counted: `mode:1.3`, `issue:ID` and so on."""
+    """The number of runs that this one counts as, for each kind of failure, such as `mode:1.3` or `issue:ID`."""
     setups: dict[str, Setup] = {}
     events_read: int = 0
     """How many of the run's events have been searched for setups."""
@@ -69,7 +69,7 @@ class Sample(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Moments(msgspec.Struct, array_like=True):
-    """Enough about some numbers to give their mean and its interval."""
+    """The count, sum and sum of squares of some numbers, which give their mean and its confidence interval."""
 
     count: int = 0
     total: float = 0.0
@@ -94,7 +94,7 @@ class CohortTotals(msgspec.Struct, omit_defaults=True):
     dollars: Moments = msgspec.field(default_factory=Moments)
     failures: dict[str, int] = {}
     samples: dict[str, list[Sample]] = {}
-    """By agent."""
+    """The sampled setups of each agent."""
 
     def add(self, run: RunSummary) -> None:
         self.first_seen = min(self.first_seen, run.arrived) if self.runs else run.arrived
@@ -142,7 +142,8 @@ class CohortTotals(msgspec.Struct, omit_defaults=True):
         if len(kept) < SAMPLES_PER_AGENT:
             kept.append(sample)
             return
-        # One customer's name is in all of that customer's prompts, so a new asker replaces a repeated one.
+        # Prefer samples from different users, so a new user's sample replaces one from a user who has several.
+        # Otherwise one customer's name, which is in all of their prompts, would look like a fixed part of the prompt.
         askers = [other.asker for other in kept]
         if sample.asker not in askers and len(set(askers)) < len(askers):
             kept[askers.index(max(askers, key=askers.count))] = sample

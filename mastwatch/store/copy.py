@@ -32,7 +32,7 @@ def copy_to_postgres(settings: Settings) -> dict[str, int]:
 
 
 def _keep_others_out(source: Store) -> None:
-    """A service that went on would acknowledge spans that the copy lacks."""
+    """Lock the source, because a service that kept running would acknowledge spans that the copy does not have."""
     with source.read() as connection:
         connection.exec_driver_sql("PRAGMA locking_mode=EXCLUSIVE")
         try:
@@ -58,7 +58,8 @@ def copy_table(table: sa.Table, reader: sa.Connection, writer: sa.Connection) ->
         writer.execute(table.insert(), [dict(row) for row in rows])
         count += len(rows)
     if (column := table.autoincrement_column) is not None:
-        # The inbox may be empty, and its next row must still come after the checkpoint.
+        # Continue from SQLite's counter and not from the highest row. The inbox may be empty, and its next row must
+        # still be numbered after the checkpoint.
         given = reader.scalar(sa.text("SELECT seq FROM sqlite_sequence WHERE name = :name"), {"name": table.name})
         if last := given or reader.scalar(sa.select(sa.func.max(column))):
             writer.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(table.name, column.name), last)))

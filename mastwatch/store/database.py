@@ -26,20 +26,21 @@ from mastwatch.store import scoping
 T = TypeVar("T")
 
 STORE_FILE = "mastwatch.db"
-# A sender's own time-out is about 10 s, and it should hear 503 before that.
+# A sender times out after about 10 s, and should receive a 503 before then.
 LOCK_WAIT_SECONDS = 3
-# A frozen node must not keep its row locks from the node that takes over.
+# PostgreSQL ends a transaction that is idle for this long, so that a frozen node's row locks cannot block the node that
+# takes over.
 IDLE_TRANSACTION_SECONDS = 10
 MIGRATION_LOCK = 0x6D617374
-# Well under both databases' limits on bound values.
+# This many values in an IN list is well under both databases' limits on bound parameters.
 IN_CHUNK = 2_000
 ROWS_PER_INSERT = 250
-# Each of these keeps its own compiled statements.
+# Each cached scope keeps its own cache of compiled statements.
 SCOPES_CACHED = 64
-# The first with RETURNING.
+# This is the first version that supports RETURNING.
 OLDEST_SQLITE = (3, 35)
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, TypeError)
-"""What decoding a damaged row raises. SQLite lets a column of bytes hold text or a number."""
+"""The errors that decoding a damaged row raises. `TypeError` arises because a SQLite BLOB column can hold any type."""
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _REMEDIES = {
@@ -55,17 +56,18 @@ _POSTGRES_TIMEOUTS = {
     "lock_timeout": LOCK_WAIT_SECONDS,
 }
 _SQLITE_PRAGMAS = (
-    # Only a new file takes it. Most events then fit in one page, with others.
+    # This affects only new files. At this size, several typical events fit in one database page.
     "page_size=8192",
     "journal_mode=WAL",
-    # An acknowledged span survives a power cut, not only a crash.
+    # With this, an acknowledged span survives a power cut as well as a crash.
     "synchronous=FULL",
     "wal_autocheckpoint=4000",
     "journal_size_limit=67108864",
-    # Room for a large step's changes, which would otherwise be written out before the commit and again at it.
+    # The cache holds a large pipeline step's changes, which would otherwise be written both before the commit and at
+    # it.
     "cache_size=-24576",
     "temp_store=MEMORY",
-    # Freed pages are overwritten, or every span would stay readable where it once lay in the inbox.
+    # Overwrite freed pages, or every span's text would stay readable in the space that it used in the inbox.
     "secure_delete=ON",
 )
 
@@ -95,14 +97,14 @@ class Store:
         self._engine = _sqlite_engine(self._url) if self.is_sqlite else _postgres_engine(self._url)
         scoping.enable(self._engine)
         self._scoped = lru_cache(SCOPES_CACHED)(partial(_ScopedStore, self))
-        # SQLite makes a second writer sleep and poll; a lock hands over at once.
+        # SQLite makes a second writer sleep and poll. With this lock, the next writer starts as soon as one finishes.
         self._one_writer = threading.Lock()
         self._users = 0
         self._users_changed = threading.Condition()
         self._withdrawn = False
         self.file_damaged = False
         self.suspects: set[str | None] = set()
-        """Runs with an event that could not be decoded, and `None` for some other row. A repair empties it."""
+        """The ids of runs with an event that could not be decoded, and `None` for any other row. A repair clears it."""
 
     @classmethod
     def open(cls, settings: Settings, *, create: bool = True, migrate: bool = True) -> Store:
@@ -152,7 +154,7 @@ class Store:
                 yield connection
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = getattr(error, "orig", None) or error
-            # The upper bits of an extended code only refine it.
+            # The low byte of an extended result code is the primary code.
             code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
             self.file_damaged |= code in _DAMAGED
             raise StoreError(f"the store is unavailable: {str(cause).partition(chr(10))[0]}", code) from None
@@ -209,7 +211,7 @@ class Store:
         try:
             with self.write() as connection:
                 if not self.is_sqlite:
-                    # Nodes of a cluster start together.
+                    # A cluster's nodes may start together, so one migrates while the others wait.
                     connection.execute(sa.text("SET LOCAL lock_timeout = 0"))
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(MIGRATION_LOCK)))
                 config.attributes["connection"] = connection
@@ -227,7 +229,7 @@ class Store:
 
 
 class _ScopedStore(Store):
-    """It has its own view of the engine, and shares the pool, the locks and all other state with the whole store."""
+    """A store limited to one scope. It shares the pool, the locks and all other state with the whole store."""
 
     def __init__(self, whole: Store, scope: ServiceScope) -> None:
         self._whole = whole
@@ -258,9 +260,10 @@ def insert_rows(
     rows: list[tuple[Any, ...]],
     update: Sequence[str] = (),
 ) -> None:
-    """Insert many rows; where the first column's value exists, set the `update` columns instead, or with none, skip.
+    """Insert many rows. If a row's first column already exists, set its `update` columns, or skip it if none is given.
 
-    This is the path of every span, and binding the values through SQLAlchemy would cost more than the insert.
+    This builds the SQL itself because every span passes through here, and binding the values through SQLAlchemy would
+    cost more than the insert.
     """
     names = ", ".join(f'"{column}"' for column in columns)
     changes = ", ".join(f"{column} = excluded.{column}" for column in update)
@@ -270,10 +273,12 @@ def insert_rows(
         if rows:
             connection.exec_driver_sql(f"INSERT {start} {one_row} {conflict}", rows)
         return
-    # sqlite3 lets go of the interpreter for each statement, and a busy thread then keeps it for milliseconds.
+    # Many rows go in one statement, because sqlite3 releases the GIL for each statement, and a busy thread may then
+    # keep it for milliseconds.
     for at in range(0, len(rows), ROWS_PER_INSERT):
         some = rows[at : at + ROWS_PER_INSERT]
-        # An error ends the transaction anyway, so the statement need keep no copy of the pages that it changes.
+        # OR FAIL saves SQLite from keeping a copy of the changed pages in order to undo the statement. An error rolls
+        # back the whole transaction anyway.
         statement = f"INSERT OR FAIL {start} {', '.join([one_row] * len(some))} {conflict}"
         connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
 
@@ -325,7 +330,8 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
     except ImportError:
         raise StoreError("database_url needs the `postgres` extra: pip install '.[postgres]'") from None
 
-    # Not as start-up options, which PgBouncer refuses. Those that the URL itself sets are left alone.
+    # The timeouts are set after connecting, because PgBouncer refuses them as start-up options. A timeout that the URL
+    # sets is left alone.
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:
         for setting, seconds in _POSTGRES_TIMEOUTS.items():

@@ -28,7 +28,10 @@ def any_between(connection: sa.Connection, start: float, end: float) -> bool:
 
 
 def drop_delivered_alerts(store: Store) -> None:
-    """A deleted run's alert is resolved after the deletion, and that delivery quotes the run once more."""
+    """Delete the finished deliveries of deleted runs.
+
+    A deleted run's alert is resolved after the deletion, and that delivery quotes the run again.
+    """
     finished = deliveries.c.due.is_(None), deliveries.c.firing_since.is_(None)
     left_over = sa.and_(deliveries.c.run_id.in_(sa.select(deletions.c.run_id)), *finished)
     with store.read() as connection:

@@ -1,4 +1,4 @@
-"""Incidents that were firing or muted when their run was deleted. The leading partition looks after them."""
+"""Detached incidents: those that were firing or muted when their run was deleted. The leading partition owns them."""
 
 from __future__ import annotations
 

@@ -25,12 +25,12 @@ _COLUMNS = {"user": runs.c.user_id, "conversation": runs.c.conversation}
 
 
 def digest_of(name: str) -> str:
-    """Stands for an erased id wherever the erasure is recorded. Whoever has the id can find its record."""
+    """Return the hash that records of an erasure use in place of the id. Anyone who has the id can find the record."""
     return hashlib.sha256(name.encode()).hexdigest()[:DIGEST_CHARS]
 
 
 def remember(connection: sa.Connection, kind: Kind, name: str, scope: ServiceScope, now: float) -> None:
-    """Have the pipelines erase the matching runs whose spans have been acknowledged but not yet analysed."""
+    """Record the erasure, so that the pipelines also erase matching runs whose spans are still waiting for analysis."""
     row = {"kind": kind, "digest": digest_of(name), "scope": list(scope.patterns), "created": now}
     connection.execute(erasures.insert().values(row))
 

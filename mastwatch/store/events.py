@@ -20,7 +20,7 @@ _decode = msgspec.msgpack.Decoder(Event).decode
 
 
 class _Heading(msgspec.Struct, gc=False):
-    """The few fields of an event that say whether it is worth decoding whole."""
+    """The fields of an event that decide whether the rest is worth decoding."""
 
     kind: str
     agent: str = ""
@@ -30,7 +30,7 @@ _decode_heading = msgspec.msgpack.Decoder(_Heading).decode
 
 
 def uid(run_id: str, event_id: str) -> int:
-    """Return the signed 64-bit key by which a second delivery of an event is known."""
+    """Return the signed 64-bit key by which a duplicate delivery of an event is recognised."""
     return xxhash.xxh3_64_intdigest((run_id + event_id).encode()) - 2**63
 
 
@@ -109,7 +109,8 @@ def first_of_kinds(
 def _first_of_kinds(
     connection: sa.Connection, ranges: Mapping[str, range], kinds: Collection[str]
 ) -> Iterator[tuple[str, int, Event]]:
-    # Every run's events pass through here once, and SQLAlchemy would compile each such statement anew.
+    # This is raw SQL because every run's events pass through here, and SQLAlchemy would compile the statement again
+    # each time.
     wanted = ", ".join([f"({placeholders(connection, 3)})"] * len(ranges))
     rows = connection.exec_driver_sql(
         f"WITH wanted (run_id, start, stop) AS (VALUES {wanted}) "

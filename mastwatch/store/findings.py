@@ -1,4 +1,4 @@
-"""Stored findings, and what people said of them."""
+"""Stored findings, and people's feedback on them."""
 
 from __future__ import annotations
 
@@ -63,14 +63,14 @@ def search(
 ) -> list[StoredFinding]:
     """Return findings, newest first. `before` is the `seq` of the last one already seen.
 
-    With `or_looping`, those of a run that is looping now are never too old.
+    With `or_looping`, the findings of a run that is looping now are included even if they are older than `since`.
     """
     query = sa.select(findings).order_by(findings.c.seq.desc()).limit(limit)
     for column, value in zip(_FILTER_COLUMNS[1:], (run_id, service, release, detector, mode, severity), strict=True):
         if value is not None:
             query = query.where(findings.c[column] == value)
     if run_id is not None and severity is not None:
-        # Or SQLite would look for the run among all findings of that severity.
+        # Without this subquery, SQLite would scan all findings of that severity to find the run's.
         of_run = sa.select(findings.c.seq).where(findings.c.run_id == run_id).correlate(None)
         query = query.where(findings.c.seq.in_(of_run))
     if before is not None:
@@ -88,7 +88,7 @@ def get_many(connection: sa.Connection, finding_ids: Sequence[str]) -> dict[str,
 
 
 def failures(connection: sa.Connection, run_ids: Sequence[str]) -> dict[str, list[StoredFinding]]:
-    """Return each run's warnings and pages, in order."""
+    """Return each run's findings of severity `warning` or `page`, in order."""
     query = findings.select().where(findings.c.run_id.in_(run_ids), findings.c.severity != "info")
     by_run = defaultdict(list)
     for row in _select(connection, query.order_by(findings.c.run_id, findings.c.seq)):

@@ -18,13 +18,13 @@ UNRESOLVED: tuple[IssueState, ...] = ("open", "regressed")
 
 DAY = 86_400
 ISSUES_LOCK = 0x69737375
-# What wasted tokens with no known price are taken to cost, in ranking an issue and in estimating its dollars.
+# The price assumed for wasted tokens whose real price is unknown. It is used to rank issues and to estimate their cost.
 TYPICAL_DOLLARS_PER_TOKEN = 3e-6
 _TOTALS = ("runs", "tokens_wasted", "dollars", "unpriced_tokens")
 
 
 def estimate_dollars(known: float | None, unpriced_tokens: int) -> float | None:
-    """Return what was wasted in all, or `None` if every token has a price and there is nothing to estimate."""
+    """Return the estimated total of wasted dollars, or `None` if every token has a price and no estimate is needed."""
     return (known or 0.0) + unpriced_tokens * TYPICAL_DOLLARS_PER_TOKEN if unpriced_tokens else None
 
 
@@ -49,7 +49,7 @@ class Issue:
     """When a person resolved it. A regressed issue keeps this, in case the regression turns out to be wrong."""
     resolved_in: str | None = None
     unfixed_releases: list[str] = field(default_factory=list)
-    """The releases that were seen before `resolved_in`. Unless its version is higher, each may still have the issue."""
+    """The releases seen before `resolved_in`. Each may still have the issue, unless its version number is higher."""
     first_seen: float
     last_seen: float
     runs: int = 0
@@ -73,17 +73,17 @@ class Occurrence:
     user_id: str | None
     first_seen: float
     began: float
-    """When it last began in this run. A loop that merely goes on does not begin again."""
+    """When the issue last began in this run. A loop that only continues does not count as beginning again."""
     last_seen: float
     runs: int
-    """More than one for a loop across runs, which is kept on one of them."""
+    """This is more than 1 for a loop across runs, whose occurrence is stored on just one of its runs."""
     tokens_wasted: int
     dollars: float | None
     unpriced_tokens: int = 0
 
 
 def lock(connection: sa.Connection) -> None:
-    """Wait for any other node that is changing issues. SQLite has one writer anyway."""
+    """Wait for any other node that is changing issues. SQLite needs no lock, since it has only one writer."""
     if connection.dialect.name != "sqlite":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ISSUES_LOCK)))
 
@@ -101,7 +101,7 @@ def get(connection: sa.Connection, issue_id: str) -> Issue | None:
 
 
 def save(connection: sa.Connection, changed: Iterable[Issue]) -> None:
-    """Store the issues. One with no run left is kept only to remember what a person decided about it."""
+    """Store the issues. An issue with no runs left is kept only if a person has resolved or ignored it."""
     rows = [_row(issues, issue) for issue in changed]
     if rows:
         insert = upsert(connection, issues)
@@ -119,7 +119,7 @@ def search(
     release: str | None = None,
     since: float | None = None,
 ) -> list[Issue]:
-    """Return the issues that were seen since then, the costliest first."""
+    """Return the issues that match the filters, costliest first. `since` applies to when an issue was last seen."""
     cost = sa.func.coalesce(issues.c.dollars, 0) + issues.c.unpriced_tokens * sa.literal(TYPICAL_DOLLARS_PER_TOKEN)
     query = issues.select().order_by(cost.desc(), issues.c.tokens_wasted.desc(), issues.c.runs.desc(), issues.c.id)
     query = query.limit(limit).offset(offset)
@@ -147,7 +147,7 @@ def examples(connection: sa.Connection, issue_id: str, limit: int) -> list[Occur
 
 
 def replace_occurrences(connection: sa.Connection, old: Collection[Occurrence], new: Collection[Occurrence]) -> None:
-    """Swap these occurrences, and add up again each day that they touch."""
+    """Replace the old occurrences with the new ones, and recompute the totals of each day that they affect."""
     days = {(one.issue_id, int(one.first_seen // DAY)) for one in (*old, *new)}
     if not days:
         return
@@ -167,7 +167,10 @@ def replace_occurrences(connection: sa.Connection, old: Collection[Occurrence], 
 
 
 def add_up(connection: sa.Connection, changed: Mapping[str, Issue], new_users: Collection[str]) -> None:
-    """Set the issues' totals. Counting users reads every occurrence, so only those in `new_users` have it done."""
+    """Set the issues' totals.
+
+    Counting users reads every occurrence, so it is done only for the issues in `new_users`.
+    """
     days, one = issue_days.c, occurrences.c
     for issue in changed.values():
         issue.runs, issue.tokens_wasted, issue.dollars, issue.unpriced_tokens = 0, 0, None, 0

@@ -11,7 +11,7 @@ from mastwatch.store.schema import loop_runs, runs
 
 
 def add(connection: sa.Connection, members: Collection[tuple[str, str]]) -> None:
-    """Take pairs of a run's id and the id of its loop's finding. A run that has been deleted is left out."""
+    """Store pairs of a run's id and the id of its loop's finding. Runs that have been deleted are skipped."""
     if members:
         stored = set(connection.scalars(sa.select(runs.c.id).where(runs.c.id.in_({run_id for run_id, _ in members}))))
         rows = [member for member in sorted(members) if member[0] in stored]

@@ -1,4 +1,4 @@
-"""What operators have asked a live run's model to be told."""
+"""The notes that operators have sent to the models of live runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Note:
     text: str
     created: float
     delivered: float | None = None
-    """When a hook said that it had put the note before the model."""
+    """When a hook reported that it had passed the note to the model."""
     fetched: float | None = None
     """When the run's process first got the note."""
 

@@ -42,7 +42,7 @@ def save(store: Store, check: StoredOpinion) -> None:
 
 
 def waiting(connection: sa.Connection, partition: str, *, unowned: bool) -> dict[int, Opinion]:
-    """Return, by number, the new opinions on the partition's runs and, if asked, on runs that no partition watches."""
+    """Return the waiting opinions on the partition's runs, by `seq`. `unowned` adds those on runs with no partition."""
     table, owner = second_opinions.c, runs_table.c.owner
     query = (
         sa.select(table.seq, table.body)
@@ -55,7 +55,7 @@ def waiting(connection: sa.Connection, partition: str, *, unowned: bool) -> dict
 
 
 def record_effects(connection: sa.Connection, effects: Mapping[int, Effect]) -> None:
-    """Note what came of these opinions, which then wait no longer."""
+    """Record the effect of each of these opinions, which removes it from the waiting ones."""
     for seq, effect in effects.items():
         connection.execute(second_opinions.update().where(second_opinions.c.seq == seq).values(effect=effect))
 

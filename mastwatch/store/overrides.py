@@ -1,4 +1,4 @@
-"""The overrides that people applied from the pages or the API, which every node reads from here."""
+"""The overrides that people applied from the web pages or the API, which every node reads from here."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ class Applied:
     scope: ServiceScope = EVERYTHING
     """The services that it covers. If the override names none, these are the ones its author may act on."""
     dismissed_issue: str | None = None
-    """The issue of that wrong alert. While the override is applied, mere warnings do not bring the issue back."""
+    """The issue of that wrong alert. While the override is applied, warnings alone do not reopen the issue."""
 
     @property
     def id(self) -> str:
-        """The same override is one, however often it is applied."""
+        """The id is derived from the content, so applying the same override twice stores it once."""
         return stable_id(*(override.model_dump_json(exclude_defaults=True) for override in self.in_effect))
 
     @property
@@ -68,7 +68,7 @@ def _describe_setting(name: str, value: object) -> str:
 
 
 def apply(connection: sa.Connection, new: Applied) -> None:
-    """One that is applied already becomes the latest, since another may have overruled it."""
+    """Store the override. If it is already stored it becomes the latest, since a later one may have overruled it."""
     settings = new.override.model_dump_json(exclude_defaults=True)
     values: dict[str, object]
     values = {"settings": settings, "finding": new.finding, "comment": new.comment, "created": new.created}
@@ -83,7 +83,7 @@ def undo(connection: sa.Connection, override_id: str) -> bool:
 
 
 def applied(connection: sa.Connection) -> list[Applied]:
-    """Return them oldest first, which is the order in which they take effect."""
+    """Return the applied overrides oldest first, which is the order in which they take effect."""
     rows = connection.execute(sa.select(overrides).order_by(overrides.c.created, overrides.c.id))
     return [
         Applied(
@@ -99,7 +99,7 @@ def applied(connection: sa.Connection) -> list[Applied]:
 
 
 def dismissed_issues(connection: sa.Connection) -> dict[str, float]:
-    """Return the issues that applied overrides have dismissed, each with the time since which."""
+    """Return the issues that applied overrides have dismissed, each with the time when it was dismissed."""
     issue = overrides.c.dismissed_issue
     query = sa.select(issue, sa.func.min(overrides.c.created)).where(issue.is_not(None)).group_by(issue)
     return dict(connection.execute(query).all())
@@ -117,7 +117,7 @@ class AppliedOverrides:
     def over(self, detection: DetectionConfig) -> DetectionConfig:
         """Return the file's settings with the applied overrides after its own.
 
-        While nothing changes this is one and the same object, by which the detectors cache.
+        The same object is returned until something changes, because the detectors cache by its identity.
         """
         with self._store.read() as connection:
             merged = with_overrides(detection, *(one for each in applied(connection) for one in each.in_effect))

@@ -21,7 +21,10 @@ class Checkpoint:
 
 
 def take_over(connection: sa.Connection, name: str) -> tuple[int, Checkpoint]:
-    """Return a new epoch and the checkpoint. From now on `confirm` fails for every earlier epoch."""
+    """Become the partition's owner, and return the new epoch and the checkpoint.
+
+    The epoch is a fencing token: from now on, `confirm` fails for every earlier epoch.
+    """
     insert = upsert(connection, partitions).values(name=name, epoch=1)
     statement = insert.on_conflict_do_update(index_elements=["name"], set_={"epoch": partitions.c.epoch + 1})
     row = connection.execute(statement.returning(partitions)).one()
@@ -29,7 +32,7 @@ def take_over(connection: sa.Connection, name: str) -> tuple[int, Checkpoint]:
 
 
 def confirm(connection: sa.Connection, name: str, epoch: int) -> None:
-    """Keep the partition until this transaction ends, or raise `SupersededError`."""
+    """Lock the partition until this transaction ends, or raise `SupersededError` if it has a newer owner."""
     query = sa.select(partitions.c.epoch).where(partitions.c.name == name).with_for_update()
     current = connection.scalar(query)
     if current is None:

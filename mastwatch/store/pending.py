@@ -34,7 +34,10 @@ def add_findings(store: Store, findings: Iterable[Finding]) -> None:
 
 
 def waiting(connection: sa.Connection, partition: str, *, unowned: bool) -> list[Pending]:
-    """Return the signals for the partition's runs, and, for only one partition, those that none watches."""
+    """Return the signals for the partition's runs.
+
+    `unowned` adds the signals for runs that have no partition. Only one partition may pass it.
+    """
     query = (
         sa.select(pending_signals)
         .outerjoin(runs, runs.c.id == pending_signals.c.run_id)

@@ -12,7 +12,8 @@ from typing import Any
 from mastwatch.store.database import Store, StoreError
 
 ROWS_PER_READ = 256
-# Past each this many unreadable rows the search strides further, so that a table that is lost whole soon ends.
+# After every this many unreadable rows in a row, the search skips further ahead, so that it ends quickly on a table
+# that is entirely lost.
 ROWS_PER_STRIDE = 1_000
 _LAST_ROWID = 2**48
 # With its counter lost, the inbox would number new spans below the checkpoint, where nothing reads them.
@@ -49,7 +50,7 @@ def rebuild(store: Store) -> Path:
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
-    # A file that is not finished is thrown away, so it needs no journal.
+    # An unfinished file is thrown away, so it needs no journal.
     target.execute("PRAGMA journal_mode=OFF")
     for table in _copy_definitions(source, target):
         for rows in _readable_rows(source, table):
@@ -62,7 +63,10 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
 
 
 def _copy_definitions(source: sqlite3.Connection, target: sqlite3.Connection) -> list[str]:
-    """Return the tables to copy. A full-text index makes tables of its own, and triggers fill it."""
+    """Create the schema in the target, and return the tables to copy.
+
+    The full-text index's own tables are not copied, because triggers fill them.
+    """
     own = source.execute("SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'").fetchall()
     virtual = [definition for _, _, definition in own if definition.startswith("CREATE VIRTUAL")]
     for definition in virtual:
@@ -75,14 +79,14 @@ def _copy_definitions(source: sqlite3.Connection, target: sqlite3.Connection) ->
 
 
 def _readable_rows(source: sqlite3.Connection, table: str) -> Iterator[list[tuple[Any, ...]]]:
-    """Yield a table's rows, each after its rowid, and step over those on damaged pages."""
+    """Yield a table's rows in batches, each row starting with its rowid, and skip the rows on damaged pages."""
     query = f'SELECT rowid, * FROM "{table}" WHERE rowid >= ? ORDER BY rowid LIMIT ?'
     start, count, lost = 0, ROWS_PER_READ, 0
     while start < _LAST_ROWID:
         try:
             rows = source.execute(query, (start, count)).fetchall()
         except sqlite3.DatabaseError as error:
-            # A file that is locked, or a disk that fails, may yet give the rows.
+            # Only corrupt rows are skipped. After a lock or a disk error, the rows may still be readable later.
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF != sqlite3.SQLITE_CORRUPT:
                 raise
             if count == 1:

@@ -1,4 +1,4 @@
-"""Keep the store within its age and its size. Both go by arrival time, never by a sender's clock."""
+"""Keep the store within its age and size limits. Both use arrival time, never a sender's clock."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ DAY = 86_400
 # Each transaction is this small so that ingest never waits long behind it.
 EVENTS_PER_STEP = 2_000
 RUNS_PER_STEP = 200
-# PostgreSQL's row header and the three index entries, roughly.
+# This is roughly the size of PostgreSQL's row header and an event's three index entries.
 POSTGRES_ROW_OVERHEAD = 200
 SIZE_SAMPLE = 1_000
 COUNT_SAMPLES, COUNT_SAMPLE_WIDTH = 100, 100
@@ -28,7 +28,8 @@ def used_bytes(connection: sa.Connection) -> int:
             for name in ("page_count", "freelist_count", "page_size")
         )
         return (pages - free) * size
-    # PostgreSQL has no cheap figure that falls when rows are deleted, so estimate from the events.
+    # PostgreSQL has no cheap measure of size that falls when rows are deleted, so the size is estimated from the
+    # events.
     seq = schema.events.c.seq
     latest = sa.select(sa.func.length(schema.events.c.body).label("size")).order_by(seq.desc()).limit(SIZE_SAMPLE)
     average = connection.scalar(sa.select(sa.func.avg(latest.subquery().c.size))) or 0
@@ -36,19 +37,25 @@ def used_bytes(connection: sa.Connection) -> int:
 
 
 def _estimated_events(connection: sa.Connection) -> float:
-    """Deletions and shorter limits for some services leave gaps in `seq`, so count evenly spread stretches of it."""
+    """Estimate the number of events by counting evenly spaced ranges of `seq`.
+
+    The first and last `seq` are not enough, because deletions and per-service age limits leave gaps.
+    """
     seq = schema.events.c.seq
     first, last = connection.execute(sa.select(sa.func.min(seq), sa.func.max(seq))).one()
     if first is None:
         return 0
     stride = max(COUNT_SAMPLE_WIDTH, (last - first) // COUNT_SAMPLES)
-    stretches = [seq.between(start, start + COUNT_SAMPLE_WIDTH - 1) for start in range(first, last + 1, stride)]
-    counted = connection.scalar(sa.select(sa.func.count()).where(sa.or_(*stretches))) or 0
+    ranges = [seq.between(start, start + COUNT_SAMPLE_WIDTH - 1) for start in range(first, last + 1, stride)]
+    counted = connection.scalar(sa.select(sa.func.count()).where(sa.or_(*ranges))) or 0
     return float(counted * stride / COUNT_SAMPLE_WIDTH)
 
 
 def trim_step(store: Store, config: RetentionConfig, now: float) -> Counter[str]:
-    """Delete a little of what is past a limit, and return the rows deleted by limit. Repeat until that is empty."""
+    """Delete one small batch of data that is past a limit, and return the number of rows deleted for each limit.
+
+    Call this repeatedly until the result is empty.
+    """
     deleted: Counter[str] = Counter()
     with store.write() as connection:
         deleted["age"] = _delete_before(connection, now - config.longest_days * DAY)
@@ -88,6 +95,7 @@ def _delete_of_service(connection: sa.Connection, service: str, cutoff: float) -
 
 
 def expire_controls(store: Store, now: float, forget_seconds: float, audit_days: float) -> None:
+    """Delete the silences, deletion and erasure records, audit entries, tokens and deliveries that have expired."""
     deliveries = schema.deliveries
     with store.write() as connection:
         connection.execute(schema.silences.delete().where(schema.silences.c.expires < now))
@@ -97,7 +105,7 @@ def expire_controls(store: Store, now: float, forget_seconds: float, audit_days:
         tokens.forget_revoked(connection, now - audit_days * DAY)
         finished = deliveries.c.due.is_(None), deliveries.c.firing_since.is_(None)
         connection.execute(deliveries.delete().where(deliveries.c.created < now - DAY, *finished))
-        # These waited for a target that is no longer configured.
+        # A delivery that is still here after two days was waiting for a target that is no longer configured.
         connection.execute(deliveries.delete().where(deliveries.c.created < now - 2 * DAY))
 
 
@@ -106,7 +114,7 @@ def _oldest_events() -> sa.Select[tuple[int, float]]:
 
 
 def _delete_before(connection: sa.Connection, cutoff: float) -> int:
-    """Delete old events, a live run's too, and the finished runs that are as old."""
+    """Delete events older than the cutoff, including those of live runs, and the finished runs that are as old."""
     oldest = _oldest_events().subquery()
     old_events = sa.select(oldest.c.seq).where(oldest.c.arrived <= cutoff)
     deleted = connection.execute(schema.events.delete().where(schema.events.c.seq.in_(old_events))).rowcount

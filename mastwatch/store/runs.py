@@ -33,7 +33,8 @@ def save(
     words.add(connection, {record.id: words.to_index(record) for record in changed})
     tags = [(record.id, tag, record.began) for record in changed for tag in record.tags]
     insert_rows(connection, run_tags, ("run_id", "tag", "began"), tags)
-    # A run's summary follows its state, tags and agents. What a loop has cost grows with each step.
+    # Queue a run for grouping if its state, tags or agents changed, since its summary depends on them, or if it has a
+    # loop, since a loop's cost grows with each step.
     ungrouped.add(connection, (record.id for record in records if record.loops or record.id not in steady))
 
 
@@ -90,7 +91,8 @@ def search(
     equal = {"release": release, "name": name, "conversation": conversation, "user_id": user, "state": state}
     query = query.where(*(runs.c[column] == value for column, value in equal.items() if value is not None))
     if service is not None:
-        # An expression has no index, so SQLite takes that of a narrower filter and does not read the whole service.
+        # Adding "" stops SQLite from using the index on the service, so that it uses the index of a narrower filter
+        # instead of reading all the service's runs.
         narrower = looping or state in ("running", "idle") or name or conversation or user or tag or loop or text
         column = runs.c.service + "" if narrower and connection.dialect.name == "sqlite" else runs.c.service
         query = query.where(column == service)
@@ -131,7 +133,8 @@ def search(
         query = query.where(sa.tuple_(*order) < before)
     if active_since is None:
         return _select(connection, query)
-    # Those that began in the period mostly fill a page, and are quicker to find.
+    # The runs that began in the period are quicker to find, and usually fill a page of results, so they are tried
+    # first.
     found = _select(connection, query.where(runs.c.began >= active_since, runs.c.last_arrival >= active_since))
     if len(found) < limit:
         older = query.where(runs.c.began < active_since, runs.c.id.in_(active_ids(active_since)))
@@ -166,7 +169,7 @@ def looping_ids() -> sa.Select[Any]:
 
 
 def active_ids(since: float) -> sa.CompoundSelect[Any]:
-    """Select the runs with an event since then, in two halves that each have an index."""
+    """Select the runs with an event since then. Finished and live runs use different indexes, hence the union."""
     active = sa.select(runs.c.id).where(runs.c.last_arrival >= since).correlate(None)
     return active.where(runs.c.owner.is_(None)).union_all(active.where(runs.c.owner.is_not(None)))
 
@@ -180,7 +183,7 @@ def count(connection: sa.Connection) -> int:
 
 
 def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
-    """Remove these runs with all that is stored about them.
+    """Remove these runs and everything that is stored about them.
 
     What an alert needs in order to be delivered and resolved stays for as long as that takes: queued deliveries,
     active incidents, and signals on their way to a pipeline.

@@ -3,14 +3,14 @@
 Queries do not mention the scope. As each is compiled, every table that it reads is replaced with the rows of that
 table that the scope may see. An UPDATE or DELETE gets the same condition, and an INSERT outside the scope is refused.
 
-The first of these columns that a table has decides whose its rows are:
+The first of these columns that a table has decides which services its rows belong to:
 
-| Column     | A row is in the scope if                                    |
-|------------|-------------------------------------------------------------|
+| Column     | A row is in the scope if                                     |
+|------------|--------------------------------------------------------------|
 | `scope`    | each service pattern in this JSON list lies within the scope |
-| `service`  | the service is                                              |
-| `issue_id` | the issue is                                                |
-| `run_id`   | the run is                                                  |
+| `service`  | that service is in the scope                                 |
+| `issue_id` | that issue is in the scope                                   |
+| `run_id`   | that run is in the scope                                     |
 
 A table with none of them belongs to no service, so a scoped connection can add rows to it, but finds none there.
 """
@@ -32,7 +32,7 @@ _OPTION = "service_scope"
 # Reading this many runs takes a few milliseconds.
 FEW_RUNS = 1_000
 _PARENTS = {"issue_id": "issues", "run_id": "runs"}
-# SQLite's search index can only be read joined to `run_words`, which is limited.
+# SQLite's search index needs no limit, because it is only ever read in a join with `run_words`, which has one.
 _UNLIMITED_TABLES = frozenset({"run_trigrams"})
 # SQL text cannot be limited, so it is refused unless it only begins a transaction, takes a lock or queues work.
 _ALLOWED_SQL_TEXT = ("BEGIN ", "LOCK TABLE ", "INSERT INTO ungrouped ", "INSERT OR FAIL INTO ungrouped ")
@@ -54,7 +54,7 @@ def enable(engine: sa.Engine) -> None:
 
 def limited_engine(engine: sa.Engine, scope: ServiceScope) -> sa.Engine:
     """Return a view of an enabled engine, with the same pool, whose connections are limited to the scope."""
-    # SQLAlchemy's cache does not tell scopes apart, so each scope keeps its compiled statements to itself.
+    # SQLAlchemy's statement cache does not distinguish scopes, so each scope has its own cache.
     limited = engine.execution_options(compiled_cache=LRUCache(_CACHED_STATEMENTS), **{_OPTION: scope})
 
     @sa.event.listens_for(limited, "before_execute", retval=True)
@@ -121,11 +121,12 @@ def _in_scope(table: Any, scope: ServiceScope, dialect: str, *, reading: bool) -
             return sa.exists().where(sa.or_(covered(pattern), *wider))
         return ~sa.exists().where(~covered(pattern))
     if "service" in table.c:
-        # SQLite would use the index on the service, and then sort all of a team's runs to find the latest few.
+        # Adding "" stops SQLite from using the index on the service, which would make it sort all of a team's runs to
+        # find the latest few.
         return covered(column("service") + "" if dialect == "sqlite" else column("service"))
     for key, parent in _PARENTS.items():
         if key in table.c:
-            # The parent table is read here, so the compiler limits it in its turn.
+            # This subquery reads the parent table, so the compiler limits that table to the scope as well.
             return sa.exists().where(metadata.tables[parent].c.id == column(key)).correlate(None)
     return sa.false()
 

@@ -1,6 +1,6 @@
-"""Make deleted text leave SQLite's files.
+"""Remove deleted text from SQLite's files.
 
-SQLite overwrites a deleted row where it lies (`secure_delete`), but copies of it stay in three other places: the
+SQLite overwrites a deleted row in place (`secure_delete`), but copies of it stay in three other places: the
 write-ahead log, the search index, and the unused space of a page from which SQLite once moved the row.
 """
 
@@ -17,7 +17,7 @@ YIELD_SECONDS = 0.02
 
 
 def empty_log(store: Store) -> bool:
-    """Move the write-ahead log into the file and cut it to nothing. Return false if a reader was in the way."""
+    """Copy the write-ahead log into the file and truncate it. Return false if a reader prevented that."""
     with store.read() as connection:
         # This does nearly all of the copying, and blocks nobody.
         connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
@@ -45,7 +45,7 @@ def merge_search_index(store: Store) -> None:
 
 
 def rewrite(store: Store, *, in_memory: bool) -> None:
-    """Build the file anew from its live rows. Every writer waits until that is done."""
+    """Rebuild the file from its live rows. Every writer waits until that is done."""
     with store.sole_writer() as connection:
         connection.exec_driver_sql(f"PRAGMA temp_store={'MEMORY' if in_memory else 'FILE'}")
         connection.exec_driver_sql("VACUUM")

@@ -19,12 +19,13 @@ def set_aside(store: Store, table: sa.Table, body_type: Any, now: float, run_id:
     """Look through a table, or one run's part of it, and return how many rows were set aside."""
     count = 0
     for row in _undecodable(store, table, body_type, run_id):
-        # Another node may have mended or rewritten the row since.
+        # Match the bytes as well as the key, because another node may have repaired or rewritten the row since it was
+        # read.
         same_key = (key == row[key.name] for key in table.primary_key)
         this = sa.and_(*same_key, sa.cast(table.c.body, sa.LargeBinary) == row["bytes"])
         with store.write() as connection:
             if table is schema.runs:
-                change: sa.Executable = table.update().where(this).values(body=_stand_in(connection, row))
+                change: sa.Executable = table.update().where(this).values(body=_replacement_record(connection, row))
             else:
                 change = table.delete().where(this)
             if connection.execute(change).rowcount:
@@ -58,8 +59,8 @@ def _undecodable(store: Store, table: sa.Table, body_type: Any, run_id: str | No
         later = query.where(sa.tuple_(*keys) > tuple(rows[-1][key.name] for key in keys))
 
 
-def _stand_in(connection: sa.Connection, row: sa.RowMapping) -> bytes:
-    """A run goes on from what its row's other columns say, so that it keeps its events and findings."""
+def _replacement_record(connection: sa.Connection, row: sa.RowMapping) -> bytes:
+    """Build a run's record from the row's other columns, so that the run keeps its events and findings."""
     events = schema.events.c
     last = connection.scalar(sa.select(sa.func.max(events.position)).where(events.run_id == row["id"]))
     known = {name: row[name] for name in ("id", "service", "name", "release", "state", "first_arrival", "last_arrival")}

@@ -12,7 +12,7 @@ from mastwatch.store.schema import silences
 
 
 def lock(connection: sa.Connection) -> None:
-    """Keep other nodes from adding a silence until this transaction ends. SQLite has one writer anyway."""
+    """Keep other nodes from adding a silence until this transaction ends. SQLite's single writer needs no lock."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql(f"LOCK TABLE {silences.name} IN EXCLUSIVE MODE")
 

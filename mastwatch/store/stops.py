@@ -17,7 +17,7 @@ class Stop(NamedTuple):
 
 
 def request_stop(connection: sa.Connection, run_id: str, reason: str, now: float, actor: str | None = None) -> None:
-    """The first request for a run is the one that counts."""
+    """Store a request to stop the run. If there already is one, it is kept and this one is ignored."""
     insert = upsert(connection, stops).values(run_id=run_id, reason=reason, created=now, actor=actor)
     connection.execute(insert.on_conflict_do_nothing())
 

@@ -1,4 +1,4 @@
-"""What the web pages and the review read: mostly counts over many runs."""
+"""The queries behind the web pages and the report, most of which count over many runs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FAILURE = findings.c.severity != "info", findings.c.detector != JUDGE
 _WRONG = findings.c.feedback == "wrong"
 _MARKED_WRONG = sa.select(findings.c.run_id).where(_WRONG).correlate(None)
 
-# A run's modes travel as one integer, so that the database can group runs by them.
+# A run's modes are encoded as one bit mask, so that the database can group runs by them.
 _BITS = {mode: 1 << place for place, mode in enumerate(MODES)}
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 _decode_run = msgspec.msgpack.Decoder(RunRecord).decode
@@ -42,7 +42,7 @@ class Scope:
     service: str | None = None
     release: str | None = None
     active: bool = False
-    """Also take the runs that began earlier, and went on into the period."""
+    """Whether to include the runs that began earlier and continued into the period."""
 
 
 class Marks(NamedTuple):
@@ -68,7 +68,7 @@ def records(store: Store, scope: Scope) -> Iterator[RunRecord]:
         if not found:
             return
         query = first.where(sa.tuple_(*order) > (found[-1].first_arrival, found[-1].id))
-        # Those that arrived together are in no order yet.
+        # Runs with the same arrival time are ordered by the time of their first event.
         yield from sorted(found, key=lambda run: (run.first_arrival, run.first_time or 0.0))
 
 
@@ -94,7 +94,7 @@ def modes_found_by_rules(found: Iterable[Finding]) -> Modes:
 
 
 def rule_modes(connection: sa.Connection, scope: Scope) -> Counter[Modes]:
-    """Count the runs by the set of modes that rules warned of or paged for.
+    """Count the runs by the set of modes for which rules raised a finding of severity `warning` or `page`.
 
     Runs with none are left out, and so are those of `runs_marked_wrong`.
     """
@@ -143,7 +143,7 @@ def marks(connection: sa.Connection, scope: Scope) -> list[Marks]:
 
 
 def failing_runs(connection: sa.Connection, scope: Scope) -> Sequence[str]:
-    """Return the ids of the runs with a warning or a page."""
+    """Return the ids of the runs with a finding of severity `warning` or `page`."""
     query = _findings_of(scope, findings.c.run_id).where(findings.c.severity != "info")
     return connection.scalars(query.distinct().order_by(findings.c.run_id)).all()
 

@@ -21,7 +21,7 @@ from mastwatch.wording import moment
 # The prefix lets redaction and secret scanners recognise a token.
 PREFIX = "mwt_"
 RANDOM_BYTES = 24
-# Every node holds them all in memory.
+# The number is limited because every node holds all tokens in memory.
 MAX_TOKENS = 2_000
 DAY = 86_400
 
@@ -98,7 +98,10 @@ def every(connection: sa.Connection) -> list[Token]:
 
 
 def forget_revoked(connection: sa.Connection, before: float) -> None:
-    """Delete the tokens that were revoked before then. The newest of each role stays, and keeps the service closed."""
+    """Delete the tokens that were revoked before then.
+
+    The newest token of each role is kept, so that the service goes on requiring credentials.
+    """
     newer = tokens.alias("newer")
     is_replaced = sa.exists().where(newer.c.role == tokens.c.role, newer.c.created > tokens.c.created)
     connection.execute(tokens.delete().where(tokens.c.revoked < before, is_replaced))

@@ -1,4 +1,4 @@
-"""The queue of runs whose issues are out of date. Grouping is done apart, so that no page ever waits for it."""
+"""The queue of runs whose issues are out of date. Grouping runs in the background, so that it never delays an alert."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mastwatch.store.database import insert_rows
 from mastwatch.store.schema import ungrouped
 
 
-class Entry(NamedTuple):
+class QueuedRun(NamedTuple):
     seq: int
     run_id: str
     backlog: bool
@@ -21,14 +21,14 @@ def add(connection: sa.Connection, run_ids: Iterable[str]) -> None:
     insert_rows(connection, ungrouped, ("run_id", "backlog"), [(run_id, False) for run_id in dict.fromkeys(run_ids)])
 
 
-def oldest(connection: sa.Connection, limit: int) -> list[Entry]:
-    return [Entry(*row) for row in connection.execute(ungrouped.select().order_by(ungrouped.c.seq).limit(limit))]
+def oldest(connection: sa.Connection, limit: int) -> list[QueuedRun]:
+    return [QueuedRun(*row) for row in connection.execute(ungrouped.select().order_by(ungrouped.c.seq).limit(limit))]
 
 
-def take(connection: sa.Connection, entries: Sequence[Entry]) -> list[Entry]:
+def take(connection: sa.Connection, entries: Sequence[QueuedRun]) -> list[QueuedRun]:
     """Remove these entries, and return those that no other node took first."""
     chosen = ungrouped.c.seq.in_([entry.seq for entry in entries])
-    return sorted(Entry(*row) for row in connection.execute(ungrouped.delete().where(chosen).returning(ungrouped)))
+    return sorted(QueuedRun(*row) for row in connection.execute(ungrouped.delete().where(chosen).returning(ungrouped)))
 
 
 def has_backlog(connection: sa.Connection) -> bool:

@@ -18,8 +18,9 @@ MAX_NAME_WORDS = 12
 TRIGRAM_CHARS = 3
 
 _NAME_WORD = re.compile(r"[^\W\d_]+|\d+")
-# Capitals, which no other stored word and no search has, since both are folded to lower case. PostgreSQL's index sees
-# only letters and digits, so any other mark would not narrow a search. The control character starts a word for it.
+# These markers surround each word of a run's name. They are capital letters, which cannot occur in any other stored
+# word or in a search, since both are folded to lower case. They must be letters, because PostgreSQL's index sees only
+# letters and digits. The control character makes that index treat the marker as the start of a word.
 _START, _END = "\x02Q", "Z"
 
 # SQLite's index is a table of its own, which triggers keep up to date.
@@ -32,7 +33,7 @@ def of_run(record: RunRecord) -> list[str]:
 
 
 def to_index(record: RunRecord) -> list[str]:
-    """Add each word of the run's name once more, between marks, so that a search can put matches in names first."""
+    """Return the words to index. Those of the run's name are added again between markers, so that they rank first."""
     marked = (f"{_START}{word}{_END}" for word in _name_words(record.name))
     return [*marked, *_split(" ".join(of_run(record)))]
 
@@ -49,7 +50,7 @@ def add(connection: sa.Connection, names: Mapping[str, Iterable[str]]) -> None:
             if words != known:
                 values += run_id, words
         if values:
-            # As one statement, since SQLite writes out a piece of its index after each.
+            # All rows go in one statement, because SQLite writes out a segment of its index after each statement.
             rows = ", ".join([f"({placeholders(connection, 2)})"] * (len(values) // 2))
             connection.exec_driver_sql(
                 f"INSERT INTO {run_words.name} (run_id, words) VALUES {rows} "
@@ -63,19 +64,19 @@ def matching(
 ) -> Iterator[sa.Select[Any]]:
     """Narrow a query on runs to those that have every word of `text`. Yield one query for each rank, the best first.
 
-    The best have these words in their name, the next have words that begin so, and the rest have them anywhere.
-    Within a rank the latest stored comes first. `before` is the `(began, id)` of the last run already seen.
-    A query that is down to a few runs already is quicker without `use_index`.
+    The best matches have the words in their name, the next have words in their name that begin with them, and the rest
+    have them anywhere. Within a rank, the most recently stored run comes first. `before` is the `(began, id)` of the
+    last run already seen. Pass `use_index=False` if the query is already narrowed to a few runs, which is quicker.
     """
     anywhere, name_words = _split(text), _name_words(text)
     ranks = [[*anywhere, *(f"{_START}{word}{end}" for word in name_words)] for end in (_END, "")] if name_words else []
     ranks.append(anywhere)
     last = connection.execute(run_words.select().where(run_words.c.run_id == before[1])).first() if before else None
     if before and not last:
-        # The run that ended the last page has been deleted since.
+        # The run that ended the last page of results has been deleted since.
         query = query.where(runs.c.began <= before[0])
     for place, wanted in enumerate(ranks):
-        # Each rank's condition takes in all better ranks, so leaving out the one before it is enough.
+        # Each rank's condition also matches all better ranks, so excluding the previous rank is enough.
         better = ranks[place - 1] if place else None
         if last and wanted is not anywhere and not all(word in last.words for word in wanted):
             continue
@@ -107,7 +108,7 @@ def _having(
 
 def _has_all(connection: sa.Connection, wanted: list[str]) -> sa.ColumnElement[bool]:
     if connection.dialect.name == "sqlite":
-        # SQLite's LIKE ignores case, and would take the marks for letters.
+        # SQLite's LIKE ignores case, and would confuse the markers with ordinary letters.
         return sa.and_(*(sa.func.instr(run_words.c.words, word) > 0 for word in wanted))
     return sa.and_(*(run_words.c.words.contains(word, autoescape=True) for word in wanted))
 

@@ -1,4 +1,4 @@
-"""The tables, one module a subject. Every change to them needs a migration; a test compares the two.
+"""The tables, with one module per subject. Every change to them needs a migration; a test compares the two.
 
 Each table is imported from here by its name. A module's name starts with `_`, so that it cannot hide a table's.
 A table's `scope`, `service`, `issue_id` or `run_id` column says which team sees a row: see `store.scoping`.
@@ -13,11 +13,11 @@ import sqlalchemy as sa
 
 metadata = sa.MetaData()
 
-# Only a plain INTEGER key counts up by itself in SQLite.
+# SQLite auto-increments only a key whose type is exactly INTEGER.
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 SHARED = "shared"
-"""A key for `Table.info`. A team may read a row with a wider `scope` than its own, since the row affects it too."""
+"""A key for `Table.info`. In such a table, a team can also read rows with a wider `scope`, since they affect it too."""
 
 
 def partial_index(name: str, columns: str | list[str], where: str, *, unique: bool = False) -> sa.Index:

@@ -31,7 +31,7 @@ audit = sa.Table(
     partial_index("audit_unlogged", "seq", "NOT logged"),
 )
 
-# Users and conversations that were erased lately, so that spans which were still waiting are erased too.
+# Users and conversations that were erased recently, so that spans which were still waiting are erased too.
 erasures = sa.Table(
     "erasures",
     metadata,

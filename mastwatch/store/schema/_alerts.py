@@ -1,4 +1,4 @@
-"""Alerts on their way to a target, and what keeps pages quiet: silences and overrides."""
+"""Alerts that are queued for a target, and the silences and overrides that suppress alerts."""
 
 import sqlalchemy as sa
 
@@ -18,7 +18,7 @@ deliveries = sa.Table(
     sa.Column("error", sa.Text),
     sa.Column("body", sa.LargeBinary, nullable=False),
     *(sa.Column(name, sa.Text, nullable=False, server_default="") for name in ("service", "group_id", "fingerprint")),
-    # On a page, from its delivery until that of its resolution.
+    # For a firing alert, this is set from its delivery until its resolution is delivered.
     sa.Column("firing_since", sa.Double),
     partial_index("deliveries_pending", "fingerprint", "due IS NOT NULL"),
     partial_index("deliveries_firing", "group_id", "firing_since IS NOT NULL"),
@@ -35,7 +35,7 @@ delivery_holds = sa.Table(
     sa.Column("streak", sa.Integer, nullable=False),
 )
 
-# Those that were applied from the pages or the API. The config file holds the others.
+# The overrides that were applied from the web pages or the API. The config file holds the others.
 overrides = sa.Table(
     "overrides",
     metadata,

@@ -1,4 +1,4 @@
-"""Running totals of the runs in each release and with each tag, and what derived releases have learned."""
+"""Running totals of the runs in each release and with each tag, and the history from which releases are derived."""
 
 import sqlalchemy as sa
 

@@ -1,16 +1,17 @@
-"""What is known across runs."""
+"""The state that is needed to detect problems across runs."""
 
 import sqlalchemy as sa
 
 from mastwatch.store.schema import Serial, metadata
 
-# What pipelines have noted of their runs, until the fleet's saved memory covers it.
+# The facts that pipelines report about their runs for detection across runs. A row is deleted once `fleet_state`
+# includes it.
 fleet_notes = sa.Table(
     "fleet_notes",
     metadata,
     sa.Column("seq", Serial, primary_key=True),
     sa.Column("created", sa.Double, nullable=False),
-    # Null until the fleet has read it. Notes that were read together have the same turn.
+    # This is null until the leading partition has read the row. Rows that were read together have the same number.
     sa.Column("turn", sa.BigInteger),
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Index("fleet_notes_by_turn", "turn"),
@@ -23,7 +24,7 @@ fleet_state = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),
 )
 
-# What each conversation's latest run handed over. It is deleted with that run.
+# The state that each conversation's latest run passes on to the next run. It is deleted with that run.
 conversations = sa.Table(
     "conversations",
     metadata,

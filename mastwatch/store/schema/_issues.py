@@ -36,7 +36,7 @@ occurrences = sa.Table(
     sa.Index("occurrences_by_user", "issue_id", "user_id"),
 )
 
-# The occurrences added up, so that reading an issue costs no more as its runs grow.
+# Daily totals of the occurrences, so that reading an issue does not get slower as it gains runs.
 issue_days = sa.Table(
     "issue_days",
     metadata,

@@ -30,14 +30,14 @@ second_opinions = sa.Table(
     metadata,
     sa.Column("seq", Serial, primary_key=True),
     sa.Column("run_id", sa.Text, nullable=False),
-    # What came of the opinion, or null while it waits for the pipeline that watches the run.
+    # The effect that the opinion had, or null while it waits for the pipeline that watches the run.
     sa.Column("effect", sa.Text),
     sa.Column("body", sa.LargeBinary, nullable=False),
     sa.Index("second_opinions_by_run", "run_id"),
     partial_index("second_opinions_waiting", "seq", "effect IS NULL"),
 )
 
-# The last word on each run of the random sample. No check that a rule asked for ever gets here.
+# The judge's final answers on each run of its random sample. Checks that a rule triggered are never stored here.
 judge_samples = sa.Table(
     "judge_samples",
     metadata,

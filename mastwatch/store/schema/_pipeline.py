@@ -1,4 +1,4 @@
-"""What the pipeline reads, and what it needs to go on after a restart."""
+"""What the pipeline reads, and what it needs to resume after a restart."""
 
 import sqlalchemy as sa
 
@@ -36,7 +36,7 @@ events = sa.Table(
     sa.Index("events_by_run", "run_id", "position"),
 )
 
-# Only a cache: a snapshot that this version cannot use is rebuilt from the events.
+# This is only a cache: a snapshot that this version cannot use is rebuilt from the events.
 snapshots = sa.Table(
     "snapshots",
     metadata,
@@ -62,7 +62,7 @@ deletions = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
 )
 
-# The bodies of rows that could not be decoded, for whoever wants to find out why.
+# The bodies of rows that could not be decoded, kept so that someone can investigate.
 set_aside = sa.Table(
     "set_aside",
     metadata,

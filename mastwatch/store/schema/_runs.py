@@ -25,7 +25,8 @@ runs = sa.Table(
     sa.Index("runs_by_service", "service", "first_arrival", "release"),
     partial_index("runs_by_conversation", ["conversation", "began"], "conversation IS NOT NULL"),
     partial_index("runs_by_user", ["user_id", "began"], "user_id IS NOT NULL"),
-    # A live run's last arrival changes with every span, which an index would make dear.
+    # Only finished runs are indexed, because a live run's last arrival changes with every span, and updating an index
+    # each time would be slow.
     partial_index("runs_finished", "last_arrival", "owner IS NULL"),
     # With the service in the index, a team's latest runs are found without reading the other teams' rows.
     sa.Index("runs_by_arrival", "first_arrival", "id", "service"),
@@ -41,12 +42,13 @@ run_tags = sa.Table(
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
     sa.Column("tag", sa.Text, primary_key=True),
-    # A copy of the run's, so that the index gives a tag's latest runs in order.
+    # This copies the run's `began`, so that the index returns a tag's latest runs in order.
     sa.Column("began", sa.Double, nullable=False),
     sa.Index("run_tags_by_tag", "tag", "began", "run_id"),
 )
 
-# What a search looks through. Its trigram index differs by database, and only the migration knows it.
+# The words that a text search looks in. The trigram index on them differs between the databases, so it is defined only
+# in the migration.
 run_words = sa.Table(
     "run_words",
     metadata,
