@@ -1,1 +1,1 @@
-"""The service: all of its I/O. Nothing here is public API."""
+"""The service that `mastwatch serve` runs, including all of its I/O. Nothing here is public API."""

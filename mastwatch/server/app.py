@@ -25,7 +25,7 @@ from mastwatch.store.scoping import OutOfScopeError
 
 
 def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from other hosts.
+    # FastAPI's documentation web pages are switched off, because they load scripts from other hosts.
     app = FastAPI(title="mastwatch", version=VERSION, docs_url=None, redoc_url=None)
     app.state.context = context
     app.state.intake = intake
@@ -50,17 +50,17 @@ def create_app(context: Context, intake: Intake, ready: Callable[[], bool]) -> F
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        # FastAPI's own answer repeats the input, and fails on input that JSON cannot spell.
+        # FastAPI's default response repeats the input, and fails on input that cannot be encoded as JSON.
         return failure(request, 422, explain(error))
 
     @app.get("/healthz", response_class=PlainTextResponse, tags=["service"])
     async def healthz() -> str:
-        """The process answers."""
+        """Respond with 200 while the process is running."""
         return "ok"
 
     @app.get("/readyz", response_class=PlainTextResponse, tags=["service"])
     def readyz() -> Response:
-        """Spans can be stored and analysed."""
+        """Respond with 200 while spans can be stored and analysed, and with 503 otherwise."""
         return PlainTextResponse("ok") if ready() else PlainTextResponse("not ready", 503)
 
     @app.get("/metrics", response_class=PlainTextResponse, tags=["service"])

@@ -42,16 +42,16 @@ class Context:
     health: Health
     tokens: TokenRegistry
     detection: DetectionConfig
-    """Replaced on a reload, unlike `settings.detection`."""
+    """The current detection settings. Unlike `settings.detection`, this is replaced on a reload."""
     senders: Senders
     old_clients: OldClients = field(default_factory=OldClients)
     listeners: list[Listener] = field(default_factory=list)
-    """Told of the runs that changed and the new findings, after each commit. They must not block."""
+    """Called after each commit with the runs that changed and the new findings. They must not block."""
     request_opinions: Callable[[Sequence[Request]], None] = lambda _: None
     """Takes the requests for a second opinion, after the commit that stored their events. It must not block."""
     clock: Callable[[], float] = time.time
     caller: Caller = ANONYMOUS
-    """In a route: who sent the request."""
+    """Who sent the request, in the context that a route receives."""
 
     @classmethod
     def build(cls, settings: Settings, store: Store) -> Context:
@@ -75,7 +75,7 @@ class Context:
         return registry if self.scope.is_everything else ScopedMetrics(registry, self.scope)
 
     def visible_totals(self, counter: str) -> dict[str, int]:
-        """Return one of the process's own counters. These add up every team's traffic, so no one team sees them."""
+        """Return a process-wide counter. It covers every team's traffic, so a scoped caller gets nothing."""
         return self.metrics.totals(counter) if self.scope.is_everything else {}
 
     def audit(

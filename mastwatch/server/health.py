@@ -1,4 +1,4 @@
-"""Whether this process would page for a loop now. Times are on the monotonic clock."""
+"""Track whether this process could detect a loop and send an alert right now. Times are on the monotonic clock."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from mastwatch.metrics.registry import Metrics
 from mastwatch.store import StoreError
 
-# A failure that outlasts a restart of the database, or a rebuilt store, is worth waking someone for.
+# Someone is paged for a failure that lasts this long, which is longer than a database restart or a store rebuild.
 OUTAGE_SECONDS = 30
 MISSED_SELF_CHECKS = 5
 
@@ -18,7 +18,8 @@ class HealthMetrics:
             "store_repairs", "Damaged SQLite files rebuilt, and unreadable rows set aside.", kind=("file", "rows")
         )
         self.self_check_age = metrics.gauge(
-            "self_check_age_seconds", "Since the service's own test loop last paged in each of this node's partitions."
+            "self_check_age_seconds",
+            "Time since the self-check last passed in every partition of this node.",
         )
         self.self_check_interval = metrics.gauge(
             "self_check_interval_seconds", "How often the test loop is sent, or 0."
@@ -26,7 +27,7 @@ class HealthMetrics:
 
 
 class Health:
-    """A part is a partition or the inbox."""
+    """The self-check's results, and the failures of each part. A part is a partition or the inbox."""
 
     def __init__(self, metrics: Metrics, self_check_seconds: float) -> None:
         self.metrics = HealthMetrics(metrics)
@@ -37,7 +38,7 @@ class Health:
         self._checked_at: dict[str, float] = {}
 
     def failed(self, part: str, error: Exception) -> None:
-        # Any other error's words may hold an agent's text.
+        # Only a `StoreError`'s message is safe to show. Other messages may contain an agent's text.
         reason = str(error) if isinstance(error, StoreError) else f"{type(error).__name__}; see the service's log"
         since, _ = self._failures.get(part, (time.monotonic(), ""))
         self._failures[part] = since, reason
@@ -61,12 +62,12 @@ class Health:
         self.works(partition)
 
     def outage(self) -> str | None:
-        """Return what to tell the alert targets, if anything."""
+        """Return the outage message to send to the alert targets, or `None` if there is no outage."""
         for part in list(self._failures):
             if reason := self.failure(part, OUTAGE_SECONDS):
                 return f"Spans cannot be analysed: {reason}"
         if self._self_check_age() > max(OUTAGE_SECONDS, MISSED_SELF_CHECKS * self._self_check_seconds):
-            return "The loop that the service sends itself as a test no longer pages."
+            return "The loop that the service sends itself as a test no longer raises an alert."
         return None
 
     def _self_check_age(self) -> float:

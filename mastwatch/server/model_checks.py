@@ -21,7 +21,7 @@ logger = logging.getLogger("mastwatch")
 def start_model_checks(context: Context) -> Iterator[CheckThread[Any]]:
     """Yield each thread once it has started. Raises `ConfigError` if the back end lacks what it needs.
 
-    Each has its own queue and its own calls, so that a long reading by the judge cannot delay an alert.
+    Each has its own queue and makes its own model calls, so that a slow check by the judge cannot delay an alert.
     """
     settings, store, metrics = context.settings, context.store, context.metrics
     if not (settings.judge.enabled or settings.second_opinion) or settings.cluster.role == "receiver":

@@ -1,4 +1,4 @@
-"""What differs between a single process and a cluster's: where spans go, and who analyses them."""
+"""A node decides where spans go and what analyses them, which differs between a single process and a cluster."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class SingleNode:
         self._orphans = Orphans(context, [self._partition.name], self.ready)
 
     def start(self) -> None:
-        # No other process delivers, so a claim that is left over died with its claimant.
+        # No other process delivers alerts, so any delivery that is still claimed was claimed by a process that has
+        # exited.
         with self._context.store.write() as connection:
             outbox.release_all(connection)
         self._partition.thread.start()

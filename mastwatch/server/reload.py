@@ -30,7 +30,7 @@ class Reloader:
         self._applied = self._seen = self._content()
 
     def check(self) -> None:
-        """Reload once the file has changed and then stood still, since a half-written file may be valid too."""
+        """Reload once the file has changed and then stopped changing, since a half-written file may be valid too."""
         previous, self._seen = self._seen, self._content()
         if self._seen == previous != self._applied:
             self._applied = self._seen
@@ -54,7 +54,8 @@ class Reloader:
             logger.warning("these settings change only with a restart: %s", ", ".join(others))
 
     def _content(self) -> bytes | None:
-        # The content, not the time stamp: Kubernetes swaps a link, and editors swap the file.
+        # Compare the content and not the modification time, because Kubernetes replaces a link and editors replace the
+        # file.
         path = self._context.settings.config
         try:
             return path.read_bytes() if path else None

@@ -1,4 +1,4 @@
-"""Mend the store when some use of it has met with damage."""
+"""Repair the store after a read or a write has found damage."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ logger = logging.getLogger("mastwatch")
 # Both kinds of repair read the whole store, so one that did not help is not repeated at once.
 RETRY_SECONDS = 60
 REPAIRS_AT_START = 2
-# Snapshots, checkpoints and the inbox are not here: whoever reads them skips what is damaged.
+# These tables are searched for rows that cannot be decoded. Snapshots, checkpoints and the inbox are left out, because
+# the code that reads them skips damaged rows.
 BODY_TYPES = {
     schema.cohort_days: CohortTotals,
     schema.run_summaries: RunSummary,
@@ -47,13 +48,13 @@ class Repairs:
         self._not_before = -math.inf
 
     def despite_damage(self, action: Callable[[], object]) -> None:
-        """Do a step of starting up, and if it meets with damage, mend that and do it again."""
+        """Run a start-up step. If it fails on a damaged store, repair the store and run the step again."""
         for _ in range(REPAIRS_AT_START):
             try:
                 action()
                 return
             except StoreError:
-                # The first error is the one that names the remedy.
+                # If the repair fails too, raise the original error, because its message says what to do.
                 with suppress(StoreError):
                     if self.attempt():
                         continue
@@ -61,18 +62,19 @@ class Repairs:
         action()
 
     def attempt(self) -> bool:
-        """Return whether anything was mended."""
+        """Repair any damage that has been reported, and return whether anything was repaired."""
         store = self._store
         if not (store.file_damaged or store.suspects) or time.monotonic() < self._not_before:
             return False
-        mended = False
+        repaired = False
         try:
-            mended = self._rebuild() if store.file_damaged else self._set_rows_aside()
+            repaired = self._rebuild() if store.file_damaged else self._set_rows_aside()
         finally:
-            # Looking for rows may have met with a damaged page.
-            if not mended and not (store.file_damaged and store.suspects):
+            # Do not delay the next attempt if the search for bad rows found a damaged file, which must be rebuilt at
+            # once.
+            if not repaired and not (store.file_damaged and store.suspects):
                 self._not_before = time.monotonic() + RETRY_SECONDS
-        return mended
+        return repaired
 
     def _rebuild(self) -> bool:
         logger.error("%s is damaged; spans are refused while it is rebuilt", self._store.location)
@@ -88,7 +90,8 @@ class Repairs:
         count = sum(set_aside(store, schema.events, Event, now, run_id) for run_id in suspects if run_id)
         if None in suspects:
             count += sum(set_aside(store, table, body_type, now) for table, body_type in BODY_TYPES.items())
-            # Last, and only if need be, since nearly all of the store is events.
+            # Events are searched last, and only if nothing else was found, because they make up nearly all of the
+            # store.
             count = count or set_aside(store, schema.events, Event, now)
         store.suspects -= suspects
         if count:

@@ -10,11 +10,12 @@ from mastwatch.server.pipeline import LONGEST_CHECKPOINT_SECONDS
 from mastwatch.store import deletions, retention, scrubbing
 
 SCRUB_SECONDS = 5
-# By then the deleted run's spans have left the inbox and the checkpoint too, so one rewrite covers everything.
+# This long after a deletion, the run's spans have also left the inbox and the checkpoint, so one rewrite removes
+# everything.
 SETTLE_SECONDS = LONGEST_CHECKPOINT_SECONDS + SCRUB_SECONDS
-# A rewrite holds up ingest, so deletions that keep coming share one.
+# A rewrite blocks ingest, so deletions within this interval share one rewrite.
 LEAST_REWRITE_INTERVAL_SECONDS = 60
-# Retention deletes all day long, and nobody is waiting for it.
+# Retention deletes continuously and nobody waits for it, so it causes a rewrite only this often.
 RETENTION_REWRITE_INTERVAL_SECONDS = 3_600
 
 
@@ -33,7 +34,7 @@ class Scrubber:
         trimmed = sum(self._context.metrics.totals("mastwatch_retention_deleted_total").values())
         waited = now - max(self._rewritten_at, self._started)
         if self._someone_deleted(now) or (trimmed > self._trimmed and waited >= RETENTION_REWRITE_INTERVAL_SECONDS):
-            # Noted first, so that a rewrite that fails, as on a full disk, is not tried again every few seconds.
+            # This is recorded first, so that a rewrite that fails, as on a full disk, is not retried every few seconds.
             self._rewritten_at, self._trimmed = now, trimmed
             self._rewrite()
         scrubbing.empty_log(store)

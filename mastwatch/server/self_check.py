@@ -30,11 +30,11 @@ def send_self_check(intake: Intake) -> None:
     for route in intake.sink.routes():
         for observation in intake.read(_looping_run(), "traces", "protobuf").observations:
             observation.route = route
-            # After redaction, where a pattern of the user's could have changed the name.
+            # The name is set after redaction, because one of the user's redaction patterns could otherwise change it.
             for event in observation.events:
                 event.service = SERVICE
             observations.append(observation)
-    # A loop that is refused shows like one that is lost: it does not come out.
+    # A refusal needs no handling here. The loop then raises no alert, so the self-check fails as if it had been lost.
     with suppress(OverloadedError, UnavailableError):
         if observations:
             intake.sink.append(observations)

@@ -40,10 +40,10 @@ RELOAD_SECONDS = 1
 RETENTION_SECONDS = 30
 REPAIR_SECONDS = 0.25
 OUTAGE_REPORT_SECONDS = 5
-# Between two steps of retention, ingest gets the store.
+# Retention pauses this long between its transactions, so that ingest can write to the store.
 RETENTION_YIELD_SECONDS = 0.02
 RECENT_RUNS = 1_000
-# Longer than an exporter's idle connection, so that we do not close one as it sends.
+# This is longer than an exporter keeps an idle connection, so that we do not close one just as it is reused.
 KEEP_ALIVE_SECONDS = 75
 
 
@@ -58,6 +58,7 @@ class _Shutdown:
         return time.monotonic()
 
     def by(self, share: float) -> float:
+        """Return the monotonic time at which this share of the shutdown period will have passed."""
         return self._began + share * self._seconds
 
 
@@ -69,7 +70,8 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
     requests_seconds = max(1, int(settings.shutdown_seconds / 4))
     shutdown = _Shutdown(settings.shutdown_seconds - requests_seconds)
     with ExitStack() as stack:
-        # The port comes first, so that starting twice by mistake leaves the running service's store alone.
+        # The port is bound first, so that a second start by mistake fails before it touches the running service's
+        # store.
         listener = stack.enter_context(_listen(settings))
         store = Store.open(settings, migrate=False)
         stack.callback(store.close)
@@ -80,7 +82,8 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
         identity.check_exposure(settings, context.tokens.stored_roles)
         repairs.despite_damage(partial(_declare_recent_releases, context))
         repairs.despite_damage(partial(_apply_overrides, context))
-        # Retention reads the oldest events at once. Damage there is better mended before we say that we are ready.
+        # Retention reads the oldest events as soon as it starts. Running it once here repairs any damage in them before
+        # the service reports that it is ready.
         with suppress(StoreError):
             repairs.despite_damage(partial(_trim, context))
         node = build_node(context)
@@ -97,20 +100,21 @@ def serve(settings: Settings, load: Callable[[], Settings]) -> None:
             loop_model.load()
         repairs.despite_damage(node.start)
         context.notifier.start()
-        for chore in _chores(context, load, node, intake, repairs):
-            chore.start()
-            stack.callback(chore.stop, 0)
+        for task in _background_tasks(context, load, node, intake, repairs):
+            task.start()
+            stack.callback(task.stop, 0)
 
         server = _http_server(context, create_app(context, intake, node.ready), requests_seconds)
         _announce(context)
         gc.freeze()
-        # uvicorn raises the signal again once it has stopped, which would end us before we drain.
+        # uvicorn raises the signal again after it stops. The default handler would then end the process before it
+        # drains.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         server.run([listener])
 
 
-def _chores(
+def _background_tasks(
     context: Context, load: Callable[[], Settings], node: Node, intake: Intake, repairs: Repairs
 ) -> Iterator[Background]:
     metrics = context.metrics
@@ -128,7 +132,7 @@ def _chores(
 
 
 def report_outage(context: Context, node: Node) -> None:
-    # With no traffic and no probe, nothing else would find that the inbox works again.
+    # This call retries a failed inbox. With no traffic and no readiness probe, nothing else would notice its recovery.
     node.ready()
     context.notifier.report_outage(context.health.outage())
 
@@ -150,12 +154,12 @@ def _trim(context: Context) -> bool:
 
 
 def _apply_overrides(context: Context) -> None:
-    """The reloader keeps them current, but spans that were waiting are analysed before its first round."""
+    """Load the applied overrides now, because waiting spans are analysed before the reloader first runs."""
     context.detection = AppliedOverrides(context.store).over(context.settings.detection)
 
 
 def _declare_recent_releases(context: Context) -> None:
-    """Show known services at zero, so that their first failure after a restart is an increase."""
+    """Export known services' counters at zero, so that their first failure after a restart shows as an increase."""
     with context.store.read() as connection:
         recent = runs.search(connection, limit=RECENT_RUNS, since=context.clock() - retention.DAY)
     for service, release in dict.fromkeys((record.service, record.release) for record in recent):
@@ -178,7 +182,7 @@ def _listen(settings: Settings) -> socket.socket:
     except OSError as error:
         address = host_and_port(settings.host, settings.port)
         raise ConfigError(f"cannot listen on {address} (host, port): {error.strerror}") from None
-    # Accepted sockets inherit this. Without it each answer waits 40 ms for an ACK.
+    # Accepted sockets inherit this. Without it each response waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
@@ -210,6 +214,6 @@ def _announce(context: Context) -> None:
     logger.info("serving %s%s", context.base_url, grpc)
     logger.info("store: %s", "database_url" if settings.database_url else settings.data_dir)
     targets = ", ".join(target.name for target in context.notifier.targets)
-    logger.info("pages go to: %s", targets or "nowhere yet; set --webhook, --alertmanager or --slack-webhook")
+    logger.info("alerts go to: %s", targets or "nowhere yet; set --webhook, --alertmanager or --slack-webhook")
     if settings.alerts.routes and not context.notifier.routing.for_service("*"):
         logger.warning("there is no top-level target, so the alerts of a service that matches no route reach nobody")

@@ -8,7 +8,7 @@ from mastwatch.store import services
 
 
 def unmatched_for(context: Context) -> list[str]:
-    """A team hears only of patterns within its own scope. It cannot see the services that the others may match."""
+    """Report only patterns within the caller's scope, since others may match services that the caller cannot see."""
     if not (context.detection.budgets or context.detection.overrides):
         return []
     with context.store.read() as connection:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 
-# By the type of Pydantic's error. The fields come from the error's context.
+# The keys are Pydantic's error types. The placeholders are filled from the error's context.
 _COMPLAINTS = {
     "missing": "is missing",
     "extra_forbidden": "is not known here",
@@ -37,10 +37,10 @@ _WANTED = {
 
 
 def explain(error: RequestValidationError) -> str:
-    """The input is never repeated, since it may be large or secret."""
+    """Describe what is wrong with each field. The input is never repeated, since it may be large or secret."""
     by_field: dict[str, list[Mapping[str, Any]]] = {}
     for problem in error.errors():
-        # A field that may have one of several types gets an error for each, with the type's name added to its place.
+        # A field that may have one of several types gets an error for each, with the type's name added to its location.
         names = [part for part in problem["loc"][1:] if isinstance(part, str) and not _names_a_type(part, problem)]
         by_field.setdefault(".".join(names), []).append(problem)
     sentences = (

@@ -38,7 +38,7 @@ def test_it_pages_whatever_the_settings_and_leaves_no_trace(store, an_hour_later
     rig.context.listeners.append(lambda records, findings: heard.extend([*records, *findings]))
     an_hour_later()
     assert rig.metric(AGE) >= 3600
-    assert "no longer pages" in rig.context.health.outage()
+    assert "no longer raises an alert" in rig.context.health.outage()
     send_self_check(rig.intake)
     rig.step(after=10)
     assert rig.metric(AGE) < 3600

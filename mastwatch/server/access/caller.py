@@ -1,4 +1,4 @@
-"""Someone who has been identified, with their rights."""
+"""An identified caller, and the permissions that each role gives."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mastwatch.store.audit import Actor
 
 Permission = Literal["send", "scrape", "read", "operate", "administer"]
 
-# No role both sends and reads: a sender's token lives in every agent's process, where it is the likeliest to leak.
+# No role can both send and read, because the sending token is in every agent's process and is the likeliest to leak.
 PERMISSIONS: dict[Role, frozenset[Permission]] = {
     "ingest": frozenset({"send"}),
     "viewer": frozenset({"scrape", "read"}),
@@ -34,7 +34,7 @@ class Grant(NamedTuple):
 class Caller:
     actor: Actor
     grants: tuple[Grant, ...]
-    """A token has one. A person has one for each of their groups, so may act on fewer services than they read."""
+    """A token has one grant. A person has one per group, so they may be able to read more services than they change."""
 
     def scope(self, permission: Permission) -> ServiceScope:
         """Return the services for which the caller has this permission."""
@@ -52,4 +52,4 @@ class Caller:
 
 
 ANONYMOUS = Caller(Actor("anonymous", "anonymous"), (Grant.of("ingest"), Grant.of("admin")))
-"""The caller on a service that asks for no credentials."""
+"""The caller of every request when the service requires no credentials."""

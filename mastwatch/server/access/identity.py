@@ -21,7 +21,8 @@ from mastwatch.store import Store, StoreError, tokens
 from mastwatch.store.audit import Actor
 
 REFRESH_SECONDS = 1
-# A token that we do not know may have been created just now, but wrong ones must not keep the store busy.
+# An unknown token may have just been created, so it triggers a refresh. Such refreshes are at least this far apart, so
+# that invalid tokens cannot keep the store busy.
 UNKNOWN_REFRESH_SECONDS = 0.05
 MAX_USER_CHARS = 200
 
@@ -64,7 +65,7 @@ class TokenRegistry:
 
     def refresh(self) -> None:
         with self._refreshing:
-            # The time before the query, since a token that is created during it may be missing from the result.
+            # Record the time before the query, because a token created during the query may be missing from its result.
             self._refreshed = time.monotonic()
             with self._store.read() as connection:
                 stored = tokens.every(connection)
@@ -72,7 +73,7 @@ class TokenRegistry:
             self.stored_roles = {token.role for token in stored}
 
     def known(self, secret: bytes, now: float) -> Caller | None:
-        """Return whose token this is. This never blocks."""
+        """Return the caller that this token identifies, or `None` if it is not valid. This never blocks."""
         digest = tokens.digest_of(secret)
         if stored := self._stored.get(digest):
             token, caller = stored
@@ -80,25 +81,26 @@ class TokenRegistry:
         return self._configured.get(digest)
 
     def may_be_new(self, secret: bytes) -> bool:
+        """Whether the secret looks like a stored token but is unknown, so that `look_for_new` might find it."""
         if not secret.startswith(tokens.PREFIX.encode()):
             return False
         digest = tokens.digest_of(secret)
         return digest not in self._stored and digest not in self._configured
 
     def look_for_new(self) -> None:
-        """Read the store again, unless that was done a moment ago. This blocks."""
-        asked = time.monotonic()
+        """Reload the tokens, unless another thread began a reload after this call was made. This blocks."""
+        requested_at = time.monotonic()
         if self._refreshing.acquire(timeout=REFRESH_SECONDS):
             with suppress(StoreError):
                 try:
-                    if self._refreshed < asked:
+                    if self._refreshed < requested_at:
                         time.sleep(max(0.0, self._refreshed + UNKNOWN_REFRESH_SECONDS - time.monotonic()))
                         self.refresh()
                 finally:
                     self._refreshing.release()
 
     def requires_credentials(self, permission: Permission) -> bool:
-        """Sending and reading are each open to all, on loopback, until someone has been given the right to do it."""
+        """On loopback, sending and reading each need no credentials until a credential for that purpose exists."""
         settings = self._settings
         return _is_exposed(settings) or _has_credentials(settings, self.stored_roles, sending=permission == "send")
 
@@ -110,7 +112,7 @@ def check_exposure(settings: Settings, stored_roles: Set[str] = frozenset()) -> 
     if unset and _is_exposed(settings):
         raise ConfigError(
             f"host {settings.host} is reachable from other machines: set {' and '.join(unset)}, "
-            "or pass --allow-unauthenticated. Tokens from `mastwatch token create` will do as well."
+            "or pass --allow-unauthenticated. Tokens from `mastwatch token create` also work."
         )
 
 
@@ -131,7 +133,7 @@ def _caller_of(token: tokens.Token) -> Caller:
 def signed_in(config: SsoConfig, peer: str, headers: Headers) -> Caller | None:
     """Return the person whom the proxy names. `peer` must be the connection's own address, never a forwarded one."""
     names = [_text(value) for value in headers.getlist(config.user_header)]
-    # With two names, the proxy has added its own to the one that the client sent, and we cannot tell which is true.
+    # If there are two names, the proxy added its own to one that the client sent, and we cannot tell which is genuine.
     if len(names) != 1 or not names[0] or not _is_proxy(config, peer):
         return None
     listed = config.groups_separator.join(map(_text, headers.getlist(config.groups_header)))
@@ -141,7 +143,7 @@ def signed_in(config: SsoConfig, peer: str, headers: Headers) -> Caller | None:
 
 
 def _text(header_value: str) -> str:
-    """Proxies write UTF-8, and Starlette has read it as Latin-1."""
+    """Decode a header value again, because proxies write UTF-8 and Starlette has decoded it as Latin-1."""
     return header_value.encode("latin-1").decode(errors="replace").strip()
 
 

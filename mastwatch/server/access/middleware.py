@@ -18,7 +18,7 @@ from mastwatch.server.receivers.refusals import Outcomes, RefusedError, sender_o
 from mastwatch.server.web.rendering import failure
 
 OPEN_PATHS = ("/healthz", "/readyz")
-# Our own style sheet, script and icon, which the web page that asks for a token needs too.
+# The style sheet, script and icon need no token, because the web page that asks for a token uses them too.
 STATIC_PREFIX = "/static/"
 SENDING_PREFIX = "/v1/"
 ADMIN_PREFIXES = ("/api/v1/tokens", "/api/v1/users", "/api/v1/conversations")
@@ -30,7 +30,7 @@ _LEAST_ROLE = {"scrape": "viewer", "read": "viewer", "operate": "operator", "adm
 
 
 def permission_for(method: str, path: str) -> Permission:
-    """A new route needs no entry here: reading takes a viewer, and any other method an operator."""
+    """Return the permission that a request needs. By default, reading needs a viewer and other methods an operator."""
     if path.startswith(SENDING_PREFIX):
         return "send"
     if path.startswith(ADMIN_PREFIXES):
@@ -45,7 +45,7 @@ def _is_open(scope: Scope) -> bool:
 
 
 class AccessControl:
-    """Middleware, so that a route added later is protected without asking."""
+    """Access is checked in middleware, so that every new route is protected automatically."""
 
     def __init__(self, app: ASGIApp, context: Context, outcomes: Outcomes) -> None:
         settings = context.settings
@@ -69,12 +69,12 @@ class AccessControl:
         await self._app(scope, receive, send)
 
     async def _admit(self, request: Request) -> None:
-        """Give the request its caller's view of the service, or raise `HTTPException`."""
+        """Attach the caller and their scoped context to the request, or raise `HTTPException`."""
         path, headers = request.scope["path"], request.headers
         permission = permission_for(request.method, path)
         caller = request.state.caller = await self._identify(request, permission)
         if caller.actor.via != "token" and self._checks_host and not self._known_host(headers.get("host", "")):
-            # Otherwise any web page could reach us, by pointing a name of its own at 127.0.0.1.
+            # This prevents DNS rebinding, in which a web site reaches us by pointing its own host name at 127.0.0.1.
             raise HTTPException(403, "this Host header is not in allowed_hosts")
         if not caller.may(permission):
             name, role = caller.actor.name, _LEAST_ROLE[permission]
@@ -91,7 +91,8 @@ class AccessControl:
         secret = secret_in(request.headers.get("authorization", ""))
         if context.tokens.may_be_new(secret):
             await run_in_threadpool(context.tokens.look_for_new)
-        # A token for the other kind of route counts as none, so that a browser asks for the password again.
+        # A sending token on a reading route, or the reverse, is treated as missing, so that a browser asks for the
+        # password again.
         if (caller := context.tokens.known(secret, context.clock())) and caller.may("send") == sending:
             return caller
         peer = request.client.host if request.client else ""
@@ -110,7 +111,10 @@ class AccessControl:
         return is_loopback(host) or host in self._hosts
 
     def _cross_site(self, headers: Headers) -> bool:
-        """Browsers say where a request comes from. Other clients say nothing, and carry no one else's credentials."""
+        """Whether a browser sent this request on behalf of another site.
+
+        Other clients send neither header. They are allowed, because they do not attach someone else's credentials.
+        """
         if site := headers.get("sec-fetch-site"):
             return site not in ("same-origin", "none")
         origin = headers.get("origin")

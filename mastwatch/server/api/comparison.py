@@ -16,7 +16,7 @@ router = APIRouter(tags=["comparison"])
 
 @router.get("/cohorts")
 def list_cohorts(context: ContextDep, service: Text, by: CohortKind = "release") -> dict[str, Any]:
-    """What can be compared: the service's releases, the newest first, or its tags, the commonest first."""
+    """List what can be compared: the service's releases, newest first, or its tags, most common first."""
     with context.store.read() as connection:
         known = known_cohorts(connection, service, by)
     listed = [{"name": one.name, "runs": one.runs, "first_seen": one.first_seen} for one in reversed(known) if one.name]

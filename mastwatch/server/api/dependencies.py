@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""The parameter types and FastAPI dependencies that the routes share."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _NO_NUL = r"^[^\x00]*$"
 
 
 async def _context(request: Request) -> Context:
-    """`AccessControl` has made this context for the caller, so its store holds only what they may see."""
+    """Return the context that `AccessControl` made for the caller. Its store shows only the caller's services."""
     context: Context = request.state.context
     return context
 
@@ -33,18 +33,24 @@ Position = Annotated[int, Field(ge=0, lt=2**62)]
 Seconds = Annotated[float, Field(allow_inf_nan=False)]
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS, pattern=_NO_NUL)]
 RunId = Text
-# In a filter, a script's unset variable must not come to mean "all".
+# An empty filter is refused, so that an unset variable in a script does not select everything.
 Name = Annotated[Text, Field(min_length=1)]
 
 
 def query_parameters(route: Dependant) -> dict[str, FieldInfo]:
-    """Return a route's query parameters by name. Those of a model of filters are plain fields, not `Query`."""
+    """Return a route's query parameters by name.
+
+    They are found by excluding the other kinds, because those declared in a model are plain fields and not `Query`.
+    """
     elsewhere = (params.Path, params.Header, params.Cookie)
     return {one.alias: one.field_info for one in get_flat_params(route) if not isinstance(one.field_info, elsewhere)}
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
-    """A filter that was ignored would widen the result, and a script may go on to delete all that it lists."""
+    """Refuse unknown and repeated query parameters.
+
+    Ignoring a misspelt filter would widen the result, and a script may go on to delete everything that it lists.
+    """
     if not request.query_params:
         return
     known = query_parameters(request.scope["route"].dependant)

@@ -37,7 +37,7 @@ def erase_conversation(
 def _erase(context: Context, kind: erasures.Kind, name: str, service: str | None) -> dict[str, Any]:
     scope = ServiceScope.of([service]) if service else context.scope
     store, now = context.store.within(scope), context.clock()
-    # Runs from before a redaction pattern was added have the id itself, and later ones have its marker.
+    # Runs stored before a redaction pattern was added contain the id itself. Later runs contain its redaction marker.
     marker = Redactor(context.settings.privacy.redact).redact_name(name)
     stored_names, digest = {clean_name(name), clean_name(marker)}, erasures.digest_of(name)
     with store.write() as connection:

@@ -58,7 +58,7 @@ def list_findings(
 
 @router.put("/{finding_id}/feedback")
 def give_feedback(finding_id: Text, request: FeedbackRequest, context: ContextDep) -> dict[str, Any]:
-    """Mark a finding right or wrong, or take the mark back with null."""
+    """Mark a finding right or wrong, or send null to remove the mark."""
     with context.store.write() as connection:
         found = findings.get(connection, finding_id)
         if found is None:

@@ -57,7 +57,7 @@ def list_issues(
     release: Text | None = None,
     since: Seconds | None = None,
 ) -> dict[str, Any]:
-    """Issues, the costliest first. The filters choose issues; an issue's totals are of all its stored runs."""
+    """List issues, costliest first. The filters select issues, but each issue's totals cover all its stored runs."""
     with context.store.read() as connection:
         found = issues.search(
             connection,

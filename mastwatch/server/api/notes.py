@@ -26,7 +26,7 @@ class NoteRequest(BaseModel):
 
 @router.get("/{run_id}/notes")
 def list_notes(run: RunDep, context: ContextDep) -> dict[str, list[notes.Note]]:
-    """The run's notes, oldest first. `delivered` is null until a hook has put the note before the model."""
+    """The run's notes, oldest first. `delivered` is null until a hook has passed the note to the model."""
     with context.store.read() as connection:
         return {"notes": notes.of_run(connection, run.id)}
 
@@ -40,7 +40,7 @@ def send_note(run: RunDep, context: ContextDep, request: NoteRequest) -> notes.N
         raise HTTPException(409, "this run takes no notes: it needs a hook that can stop it, with stoppable=True")
     with context.store.write() as connection:
         earlier = notes.of_run(connection, run.id)
-        # A second click, or a retry, must not tell the model twice.
+        # A double click or a retry must not send the model the same note twice.
         for note in earlier:
             if note.text == request.text and note.delivered is None:
                 return note

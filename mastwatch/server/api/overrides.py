@@ -1,4 +1,4 @@
-"""Learn from a wrong alert: get the override that would have kept it quiet, apply it, list and undo."""
+"""Suggest the override that would have prevented a wrong alert, and apply, list and undo overrides."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from mastwatch.server.reload import check_detectors
 from mastwatch.store import findings, overrides
 from mastwatch.store.overrides import Applied
 
-# Every node reads them all each second, and so does every connected guard.
+# The number is limited because every node and every connected guard reads the applied overrides each second.
 MAX_APPLIED = 200
 MAX_OVERRIDE_CHARS = 4_000
 
@@ -34,7 +34,7 @@ class OverrideRequest(BaseModel):
 
 @router.get("/findings/{finding_id}/override")
 def offer_override(finding_id: Text, context: ContextDep) -> dict[str, Any]:
-    """The narrowest override that would have kept this alert quiet, or the reason that there is none."""
+    """The narrowest override that would have prevented this alert, or the reason that there is none."""
     with context.store.read() as connection:
         found = findings.get(connection, finding_id)
     if found is None:
@@ -47,16 +47,21 @@ def offer_override(finding_id: Text, context: ContextDep) -> dict[str, Any]:
 
 @router.get("/overrides")
 def list_overrides(context: ContextDep, limit: Limit | None = None) -> dict[str, Any]:
-    """Those that were applied here, oldest first. They come after the config file's, and the later one wins."""
+    """List the overrides applied through the API, oldest first.
+
+    They take effect after those in the config file. Where two overrides conflict, the later one wins.
+    """
     with context.store.read() as connection:
         return {"overrides": [_view(applied) for applied in overrides.applied(connection)[:limit]]}
 
 
 @router.post("/overrides", status_code=201)
 def apply_override(request: OverrideRequest, context: ContextDep, response: Response) -> dict[str, Any]:
-    """Every node uses it within a second or two. One that is applied already answers 200, and goes last.
+    """Apply an override. Every node uses it within a second or two.
 
-    One that names no service covers the services that its author may act on.
+    Applying an override again returns 200 and makes it the latest.
+
+    An override that names no service covers all the services that its author may act on.
     """
     override = request.override
     if not override.model_dump(exclude={"service", "agent", "tool"}, exclude_none=True):
@@ -84,7 +89,7 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
 
 @router.delete("/overrides/{override_id}", status_code=204)
 def undo_override(override_id: Text, context: ContextDep) -> None:
-    """Undoing one twice is no error."""
+    """Remove an applied override. It is not an error if it has already been removed."""
     with context.store.write() as connection:
         found = next((applied for applied in overrides.applied(connection) if applied.id == override_id), None)
         if found is None:

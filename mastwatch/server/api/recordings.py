@@ -1,7 +1,7 @@
 """Stored runs with their events, for `mastwatch replay`.
 
-The replay itself runs on the caller's machine. It would take the CPU that live analysis needs, and its config can name
-custom detectors, which are code that the service must not load at a reader's request.
+The replay itself runs on the caller's machine, for two reasons. In the service it would take CPU from live analysis.
+Its config can also name custom detectors, which are code that the service must not load at a reader's request.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ def list_recordings(
     service: Name | None = None,
     release: Name | None = None,
 ) -> Response:
-    """The oldest runs of the period, with their first events. `next_since` is the `since` for the runs after them."""
+    """List the period's oldest runs with their first events. Pass `next_since` as `since` to get the next runs."""
     store, part, room = context.store, RecordingsPart(), EVENTS_PER_RESPONSE
     records = summaries.records(store, Scope(since, until, service, release))
-    # Runs that arrived at one moment stay in one response, so that a time is enough to go on from.
+    # Runs with the same arrival time are kept in one response, so that a time alone can serve as the cursor.
     for arrival, runs in groupby(records, lambda run: run.first_arrival):
         if room <= 0:
             part.next_since = arrival
@@ -47,7 +47,7 @@ def list_recordings(
 
 @router.get("/{run_id}")
 def get_recording(run: RunDep, context: ContextDep, cursor: Position = 0) -> Response:
-    """More of a run's events, each with its index, from the index `cursor`."""
+    """Return more of a run's events, each with its index, starting at the index `cursor`."""
     with context.store.read() as connection:
         return _json(EventsPart(events.of_run(connection, run.id, cursor, limit=EVENTS_PER_RESPONSE)))
 

@@ -1,4 +1,4 @@
-"""The report and the profile, so that a reviewer needs a token and no access to the database."""
+"""Serve the report and the profile, so that a reviewer needs only a token and no access to the database."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def get_report(
     tag: Name | None = None,
     baseline_tag: Name | None = None,
 ) -> dict[str, Any]:
-    """What `mastwatch report --format json` prints. By default, the last 7 days against the 7 before."""
+    """What `mastwatch report --format json` prints. By default it compares the last 7 days with the 7 before."""
     end = context.clock() if until is None else until
     start = end - 7 * DAY if since is None else since
     try:

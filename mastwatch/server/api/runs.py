@@ -20,8 +20,8 @@ from mastwatch.server.access.caller import ANONYMOUS
 from mastwatch.server.api.dependencies import ContextDep, Limit, Name, Position, RunDep, Seconds, Text
 from mastwatch.store import deletions, events, runs, stops
 
-EXPORT_LINES_PER_PIECE = 200
-# Chosen one by one: the record also holds bookkeeping that must stay free to change.
+EXPORT_LINES_PER_CHUNK = 200
+# The fields are listed explicitly, because the record also has internal fields that must stay free to change.
 _PUBLIC_FIELDS = (
     *("id", "name", "service", "release", "state", "looping", "failed", "stoppable", "agents", "incidents"),
     *(
@@ -73,7 +73,7 @@ def list_runs(
     tag: Name | None = None,
     q: Text | None = None,
 ) -> dict[str, Any]:
-    """Live and ended runs, the latest to begin first.
+    """Live and ended runs, the most recently started first.
 
     `q` finds any part of a name, id, agent, tool, user, conversation or tag, and puts matches in the name first.
     """
@@ -131,10 +131,10 @@ def list_events(run: RunDep, context: ContextDep, limit: Limit = 100, cursor: Po
 def export_run(run: RunDep, context: ContextDep) -> StreamingResponse:
     """The run as an event file, for `mastwatch scan` and `mastwatch eval`."""
     lines = (to_line(event).rstrip(b"\n") + b"\n" for event in exported(context.store, run.id))
-    # Each piece costs a hop between threads, so a piece is many lines.
-    pieces = iter(lambda: b"".join(islice(lines, EXPORT_LINES_PER_PIECE)), b"")
+    # Each chunk of the response costs a switch between threads, so many lines are sent in one chunk.
+    chunks = iter(lambda: b"".join(islice(lines, EXPORT_LINES_PER_CHUNK)), b"")
     headers = {"Content-Disposition": f'attachment; filename="run-{run.id}.jsonl"'}
-    return StreamingResponse(pieces, media_type="application/x-ndjson", headers=headers)
+    return StreamingResponse(chunks, media_type="application/x-ndjson", headers=headers)
 
 
 @router.post("/{run_id}/stop", status_code=202)
@@ -170,4 +170,4 @@ def _parse_cursor(cursor: str) -> tuple[float, str]:
             return float(began), run_id
     except ValueError:
         pass
-    raise HTTPException(422, "cursor must be the one from the previous answer")
+    raise HTTPException(422, "cursor must be the one from the previous response")

@@ -1,4 +1,4 @@
-"""Keep a tool or pattern from alerting, for a while."""
+"""Silences, which stop the alerts for a service, tool or pattern for a limited time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mastwatch.server.api.dependencies import ContextDep, Limit, Text
 from mastwatch.store import silences
 from mastwatch.wording import cut, moment
 
-# Longer than this is a setting, and belongs in the config file where it can be reviewed.
+# Anything longer should be a setting in the config file, where it can be reviewed.
 MAX_SILENCE_SECONDS = 30 * 86_400
 MAX_COMMENTS_CHARS = 2_000
 
@@ -42,11 +42,11 @@ def list_silences(context: ContextDep, limit: Limit | None = None) -> dict[str, 
 
 @router.post("", status_code=201)
 def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
-    """Alerts that match every field given are recorded and do not fire. Those that are firing resolve.
+    """Add a silence. Alerts that match every given field are recorded but not sent, and those that are firing resolve.
 
-    The same silence again returns the first, which lasts until the later of the two ends and has both comments.
-    One that names no service covers the services that its author may act on.
-    `message` says what was done, and `hint` is set if no recent run has the names given.
+    Repeating a silence returns the existing one, with the later of the two end times and both comments. A silence that
+    names no service covers all the services that its author may act on. `message` says what was done, and `hint` is set
+    if no recent run has the given names.
     """
     names = request.service or None, request.tool or None, request.pattern or None
     if not any(names):
@@ -77,7 +77,7 @@ def add_silence(request: SilenceRequest, context: ContextDep) -> dict[str, Any]:
 
 @router.delete("/{silence_id}", status_code=204)
 def remove_silence(silence_id: Text, context: ContextDep) -> None:
-    """End a silence. One that has ended already is no error."""
+    """End a silence. It is not an error if it has already ended."""
     with context.store.write() as connection:
         active = silences.active_silences(connection, context.clock())
         silence = next((silence for silence in active if silence.id == silence_id), None)
@@ -102,7 +102,7 @@ def _includes(wider: Silence, silence: Silence) -> bool:
 
 
 def _joined(first: str, second: str) -> str:
-    """Keep both comments. Past the limit, the second is cut."""
+    """Join two comments, truncating the result to `MAX_COMMENTS_CHARS`."""
     return first if second in first else cut("; ".join(filter(None, (first, second))), MAX_COMMENTS_CHARS)
 
 

@@ -1,4 +1,4 @@
-"""What the service has seen, and whether its pages get through."""
+"""Report what the service has received, and whether its alerts are being delivered."""
 
 from __future__ import annotations
 
@@ -27,7 +27,11 @@ class TestPageRequest(BaseModel):
 
 @router.get("/status")
 def status(context: ContextDep) -> dict[str, Any]:
-    """The counts of spans and blind spots are this process's, since it started. A scoped caller gets none."""
+    """Return the service's status.
+
+    The counts of spans and blind spots cover this process since it started. They are left out for a caller who is
+    limited to some services.
+    """
     with context.store.read() as connection:
         stored_runs = runs.count(connection)
     old_clients = context.old_clients.recent(context.clock())

@@ -1,4 +1,4 @@
-"""All that the cluster asks of a broker. To add one, implement this and name it in `nodes.open_broker`."""
+"""The interface that the cluster needs from a broker. To add a broker, implement it and edit `nodes.open_broker`."""
 
 from __future__ import annotations
 
@@ -23,15 +23,21 @@ class Publisher(Protocol):
 
 
 class Subscription(Protocol):
-    """This process's bid for one partition. The broker assigns each to one bidder at a time, and shares them out."""
+    """This process's subscription to one partition.
+
+    The broker assigns each partition to one subscriber at a time, and spreads the partitions over the subscribers.
+    """
 
     def assigned(self) -> bool: ...
 
     def seek(self, after: int | None) -> None:
-        """Go on after a position that `read` gave, in any process and from any life of the partition."""
+        """Continue after a position that `read` returned.
+
+        The position may come from another process, or from before the partition was deleted and created again.
+        """
 
     def read(self, max_bytes: int) -> tuple[list[tuple[int, bytes]], bool]:
-        """Return messages with their positions, without waiting, and whether they were all that had come."""
+        """Return the received messages with their positions, and whether none are left. This does not wait."""
 
 
 class Broker(Protocol):
@@ -40,7 +46,10 @@ class Broker(Protocol):
     def publisher(self) -> Publisher: ...
 
     def subscribe(self, partition: int, wake: Callable[[], None], able: Callable[[], bool]) -> Subscription:
-        """Bid for the partition whenever `able()`. `wake` is called when there is news. Neither may block."""
+        """Offer to take the partition whenever `able()` is true.
+
+        `wake` is called when messages arrive or the assignment changes. Neither callback may block.
+        """
 
     def start(self) -> None:
         """Call this after `publisher` and `subscribe`."""

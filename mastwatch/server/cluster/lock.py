@@ -1,4 +1,4 @@
-"""PostgreSQL's locks: for the rare chores that must not run twice at once, and those that a frozen node holds."""
+"""Take PostgreSQL locks for tasks that only one node may run at a time, and free the locks of a frozen node."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from mastwatch.store import Store
 from mastwatch.store.database import LOCK_WAIT_SECONDS
 
-BROKER_CHORES = 0x6D617375
+# These are the keys of the advisory locks.
+BROKER_SETUP = 0x6D617375
 FINISH_SINGLE_NODE = 0x6D617376
 
 # A row's `xmax` is the transaction that has locked it.
@@ -25,7 +26,7 @@ def exclusively(store: Store, key: int) -> Iterator[bool]:
     """Try for a PostgreSQL advisory lock, and yield whether it is held."""
     with store.read() as connection:
         held = bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))))
-        # The lock is the session's. An open transaction would be ended for idling.
+        # The lock belongs to the session, so it survives this commit. PostgreSQL would end a transaction left idle.
         connection.commit()
         try:
             yield held
@@ -37,7 +38,7 @@ def exclusively(store: Store, key: int) -> Iterator[bool]:
 def end_stuck_writer(store: Store, partition: str) -> bool:
     """End the session that has kept the partition's row locked for too long, and return whether there was one.
 
-    PostgreSQL ends a transaction that idles, but a client that froze halfway through sending counts as active.
+    PostgreSQL ends idle transactions by itself, but it counts a client that froze halfway through sending as active.
     """
     with store.read() as connection:
         return bool(connection.scalar(_END_STUCK_WRITER, {"name": partition, "seconds": LOCK_WAIT_SECONDS}))

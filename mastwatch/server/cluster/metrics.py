@@ -12,7 +12,7 @@ from mastwatch.metrics.registry import Metrics
 class ClusterMetrics:
     def __init__(self, metrics: Metrics) -> None:
         self.lags: Callable[[], dict[int, float]] = dict
-        """By partition, for those that are assigned to this node."""
+        """Returns the lag in seconds of each partition that is assigned to this node."""
         metrics.registry.register(self)  # type: ignore[arg-type,unused-ignore]
         self.partitions = metrics.gauge("cluster_partitions", "Partitions that the cluster is configured with.")
         self.owned = metrics.gauge("cluster_owned_partitions", "Partitions that this node analyses.")

@@ -1,4 +1,4 @@
-"""Put a cluster's node together."""
+"""Build a receiver or a worker node from the settings."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import partial
 
 from mastwatch.config import ConfigError
 from mastwatch.server.cluster.broker import Broker
-from mastwatch.server.cluster.lock import BROKER_CHORES, exclusively
+from mastwatch.server.cluster.lock import BROKER_SETUP, exclusively
 from mastwatch.server.cluster.metrics import ClusterMetrics
 from mastwatch.server.cluster.receiver import ReceiverNode
 from mastwatch.server.cluster.worker import WorkerNode
@@ -18,7 +18,7 @@ def open_broker(context: Context, metrics: ClusterMetrics) -> Broker:
         from mastwatch.server.cluster.rabbitmq import RabbitMq
     except ModuleNotFoundError as error:
         raise ConfigError(f"cluster.role needs the `cluster` extra: pip install '.[cluster]' ({error})") from None
-    return RabbitMq(context.settings.cluster, metrics, partial(exclusively, context.store, BROKER_CHORES))
+    return RabbitMq(context.settings.cluster, metrics, partial(exclusively, context.store, BROKER_SETUP))
 
 
 def build_cluster_node(context: Context) -> ReceiverNode | WorkerNode:

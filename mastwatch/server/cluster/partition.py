@@ -1,7 +1,8 @@
-"""Analyse one partition, whenever the broker says that it is this worker's turn.
+"""Analyse one partition for as long as the broker assigns it to this worker.
 
-A partition's time is that of its messages, and receivers send empty ones to keep it going. So a backlog, a
-replay after a takeover and live reading all assemble the same events, and no run looks idle because we are late.
+A partition's clock is the arrival time of its messages. Receivers send empty messages, called ticks, to keep that clock
+moving. As a result, reading a backlog, replaying after a takeover and reading live all assemble the same events, and a
+run never looks idle only because the worker is behind.
 """
 
 from __future__ import annotations
@@ -23,29 +24,31 @@ from mastwatch.server.pipeline.owner import Owner
 
 logger = logging.getLogger("mastwatch")
 
-# With no tick for this long no receiver was listening, and senders may still hold what they could not send.
+# A gap this long between messages means that no receiver was running. Senders may still hold spans from that time.
 OUTAGE_SECONDS = 10 * TICK_SECONDS
-# Two workers that both believe it is their turn must not spend all their time loading runs.
+# A worker waits this long before it takes a partition back. Otherwise two workers that both believe they own it would
+# spend all their time loading its runs.
 RETAKE_SECONDS = 1
 POLL_SECONDS = 0.5
-# A step costs several round trips to the store, so let a trickle of messages gather for this long.
+# A pipeline step costs several round trips to the store, so messages accumulate for this long between steps.
 GATHER_SECONDS = 0.2
 BYTES_PER_READ = 4 * 1024 * 1024
-# Services take turns within this much of the stream. It is in memory for each partition that is behind.
+# This much weight (see `pipeline.backlog`) is read ahead, and services take turns within it. Each partition that is
+# behind holds that much in memory.
 READ_AHEAD = 4 * WEIGHT_PER_STEP
 
 
-class _Stamp(msgspec.Struct):
+class _BatchHeader(msgspec.Struct):
     """A `Batch`, without the cost of decoding its spans."""
 
     arrived: float
 
 
-_decode_stamp = msgspec.msgpack.Decoder(_Stamp).decode
+_decode_header = msgspec.msgpack.Decoder(_BatchHeader).decode
 
 
 class Partition(Owner):
-    """`able` says whether to bid for the partition. Each use of the store happens inside `slot()`."""
+    """`able` says whether this worker can take the partition. Each use of the store happens inside `slot()`."""
 
     def __init__(
         self,
@@ -57,20 +60,23 @@ class Partition(Owner):
         slot: Callable[[], AbstractContextManager[None]],
     ) -> None:
         config = context.settings.cluster
-        # With another count a run goes to another partition, so that is another set of partitions.
+        # The name includes the number of partitions, because changing that number sends runs to different partitions.
         super().__init__(context, f"{config.stream}-{number}/{config.partitions}", POLL_SECONDS)
         self.leads = number == 0
         self.number = number
         self._metrics = metrics
         self._slot = slot
-        self._heard_at = 0.0
+        self._last_message_at = 0.0
         self._read_until: float | None = None
         self._analysed_until: float | None = None
         self._subscription = broker.subscribe(number, self.thread.wake, able)
 
     @property
     def lag(self) -> float | None:
-        """`None` unless it is our turn. It goes on rising while the pipeline fails and is rebuilt."""
+        """How many seconds analysis is behind, or `None` if the partition is not assigned to this worker.
+
+        The lag keeps rising while the pipeline fails and is rebuilt.
+        """
         until = self._analysed_until
         return None if until is None else max(0.0, self._context.clock() - until)
 
@@ -83,25 +89,26 @@ class Partition(Owner):
                 self._analysed_until = None
                 return
             with self._slot():
-                behind = self._take_turn()
+                behind = self._read_and_analyse()
         time.sleep(0 if self.thread.stopping else GATHER_SECONDS)
 
     def _superseded(self) -> None:
-        # The broker may still think the partition ours: a former owner can wake and fence us.
+        # The partition may still be assigned to us, since a previous owner can unfreeze and take it over in the store.
         time.sleep(RETAKE_SECONDS)
 
-    def _take_turn(self) -> bool:
-        """Return whether more is waiting."""
+    def _read_and_analyse(self) -> bool:
+        """Read some messages and run one pipeline step. Return whether more work is waiting."""
         pipeline = self.pipeline or self.take_over()
         drained = False
         if sum(pipeline.backlog.weights().values()) < READ_AHEAD:
             batches, drained = self._subscription.read(BYTES_PER_READ)
             if batches:
-                self._heard_at = time.monotonic()
+                self._last_message_at = time.monotonic()
             for _, body in batches:
                 self._note_arrival(pipeline, body)
-            # In an outage, reading nothing lets held spans go and keeps pages firing. It marks no run idle.
-            if batches or time.monotonic() - self._heard_at >= OUTAGE_SECONDS:
+            # During an outage the pipeline is given an empty read. That releases the spans held for assembly and keeps
+            # alerts firing, without marking any run as idle.
+            if batches or time.monotonic() - self._last_message_at >= OUTAGE_SECONDS:
                 pipeline.read(batches, caught_up=False)
             elif not pipeline.backlog:
                 return False
@@ -112,9 +119,9 @@ class Partition(Owner):
 
     def _note_arrival(self, pipeline: Pipeline, body: bytes) -> None:
         try:
-            arrived = _decode_stamp(body).arrived
+            arrived = _decode_header(body).arrived
         except msgspec.DecodeError:
-            # The pipeline counts and logs it.
+            # The pipeline counts and logs the unreadable message.
             return
         latest = self._read_until or arrived
         if arrived - latest > OUTAGE_SECONDS:
@@ -128,6 +135,6 @@ class Partition(Owner):
             logger.warning("ended a transaction that the last owner of partition %s had left open", self.name)
         pipeline = super().take_over()
         self._subscription.seek(pipeline.position)
-        self._heard_at, self._read_until = time.monotonic(), None
+        self._last_message_at, self._read_until = time.monotonic(), None
         self._metrics.takeovers.inc()
         return pipeline

@@ -1,4 +1,4 @@
-"""A receiver: acknowledges spans once the broker has them, and keeps nothing."""
+"""A receiver node, which acknowledges spans once the broker has confirmed them and stores nothing itself."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from mastwatch.server.cluster.metrics import ClusterMetrics
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline.inbox import SPANS_PER_BATCH, Batch, UnavailableError, encode_batch
 
-# An empty batch this often lets a worker tell a quiet partition from one that spans cannot reach.
+# An empty batch is sent this often, so that a worker can tell a quiet partition from one that spans cannot reach.
 TICK_SECONDS = 1.0
 SHORTEST_TEXT = 250
 
 
 def partition_of(route: str, partitions: int) -> int:
-    """Every receiver of every release must agree on this, or a run would be split."""
+    """Return the partition for a routing key. Receivers of all releases must agree on this, or a run would be split."""
     return xxhash.xxh3_64_intdigest(route.encode()) % partitions
 
 
@@ -83,7 +83,7 @@ class ReceiverNode:
             yield self._cut_to_fit(batch, limit)
 
     def _cut_to_fit(self, batch: Batch, limit: int) -> bytes:
-        """Cut one span's texts shorter and shorter, and then let its earliest events go."""
+        """Make one span fit by truncating its texts further and further, and then by dropping its first events."""
         events = batch.observations[0].events
         chars = self._context.settings.limits.text_chars
         while len(body := encode_batch(batch)) > limit and events:

@@ -1,4 +1,4 @@
-"""Take a store over from a single node."""
+"""Let a cluster take over a store that a single node was using."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ logger = logging.getLogger("mastwatch")
 
 
 def finish_single_node(context: Context) -> None:
-    """Analyse what a single node had acknowledged and not finished with."""
+    """Analyse the spans that the single node had acknowledged but not yet analysed."""
     local = schema.partitions.c
     holding = sa.exists().where(local.name == LOCAL_PARTITION, local.assembler.is_not(None))
     with context.store.read() as connection:

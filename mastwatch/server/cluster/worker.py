@@ -1,4 +1,4 @@
-"""A worker: bids for every partition, and analyses those that the broker assigns to it."""
+"""A worker node, which subscribes to every partition and analyses those that the broker assigns to it."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from mastwatch.server.pipeline.inbox import UnavailableError
 from mastwatch.server.pipeline.orphans import Orphans
 
 PROBE_SECONDS = 1
-# A worker that has lost the store for this long leaves its partitions to the others.
+# A worker that cannot reach the store for this long gives up its partitions to the other workers.
 RESIGN_SECONDS = 10
-# Enough to compute while another waits for the store. More would only queue for the interpreter, inside their
+# This many partitions let one compute while another waits for the store. More would only wait for the GIL inside their
 # transactions, and use up the store's connections.
 PARTITIONS_AT_ONCE = 3
 
@@ -64,7 +64,8 @@ class WorkerNode:
         return self._broker.connected() and not self._probe.failing
 
     def stop(self, deadline: float) -> None:
-        # Tell them all, and then wait. Whoever comes next reads again from the last checkpoint.
+        # The first pass signals every thread, and the second waits for them. Unfinished work is not lost, because the
+        # next owner reads again from the last checkpoint.
         for until in (0, deadline):
             for thread in self._threads:
                 thread.stop(until)
@@ -72,7 +73,8 @@ class WorkerNode:
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
-        # With the semaphore alone, a partition that is behind would take its slot straight back.
+        # The lock makes the partitions take turns. With the semaphore alone, a partition that is behind would take its
+        # slot straight back.
         with self._queue:
             self._slots.acquire()
         try:
@@ -92,7 +94,8 @@ class WorkerNode:
     def _probe_store(self) -> None:
         store = self._context.store
         if not self._single_node_finished:
-            # First, because a run's earlier spans may be among what it left.
+            # This must finish before any partition is read, because the single node may have left a run's earlier
+            # spans.
             with exclusively(store, FINISH_SINGLE_NODE) as held:
                 if not held:
                     return

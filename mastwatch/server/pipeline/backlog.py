@@ -1,4 +1,8 @@
-"""Assembled events wait here for the engine. Services take turns, so that one's flood delays no other's page."""
+"""The queue in which assembled events wait for the engine.
+
+Services take turns, so that a flood from one service does not delay another's alerts. Work is measured in weight: an
+event weighs 1, and more if its text is long.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,8 @@ from dataclasses import dataclass, field
 
 from mastwatch.events import Event
 
-# Time and memory both grow with text, so each stretch of this length weighs as much as an event.
+# Analysis time and memory both grow with the length of an event's text, so every this many characters add 1 to its
+# weight.
 CHARS_PER_WEIGHT = 2048
 
 
@@ -23,19 +28,19 @@ class Stretch:
 
 @dataclass(slots=True)
 class _Queue:
-    """One service's events. Those of a run leave together, since each step pays once for each run in it."""
+    """One service's events. A run's events are taken together, because a pipeline step has a fixed cost per run."""
 
     stretches: deque[Stretch] = field(default_factory=deque)
     growing: dict[tuple[str, str], Stretch] = field(default_factory=dict)
     weight: int = 0
 
     def take(self, share: int, taken: list[Stretch]) -> int:
-        """Move about `share` of weight to `taken`, and return how much it was."""
+        """Move events of about `share` weight to `taken`, and return their actual weight."""
         used = 0
         while self.stretches and used < share:
             stretch, count = self.stretches[0], 0
             first = stretch.events[0][0]
-            # The run's later events go to the back, or a run that floods would stay in front.
+            # The run's later events start a new segment at the back, or a run that floods would always stay in front.
             if self.growing.get((first.run, first.execution)) is stretch:
                 del self.growing[first.run, first.execution]
             while count < len(stretch.events) and used < share:
@@ -53,7 +58,7 @@ class Backlog:
     def __init__(self) -> None:
         self._queues: dict[str, _Queue] = {}
         self.mark = 0
-        """Stands for all that has been added so far. See `has_passed`."""
+        """The serial number of the latest segment. Pass it to `has_passed` later."""
 
     def __bool__(self) -> bool:
         return bool(self._queues)
@@ -71,9 +76,9 @@ class Backlog:
             queue.weight += weight
 
     def take(self, weight: int) -> tuple[list[Stretch], list[Stretch]]:
-        """Return about this much: the other services' part, and that of the one with the most waiting.
+        """Take about this much weight, as two lists: the quieter services' events, and the busiest service's.
 
-        Each service gets an equal share, and what one leaves goes to the others.
+        Each service gets an equal share, and the part that one does not use goes to the others.
         """
         quieter: list[Stretch] = []
         busiest: list[Stretch] = []
@@ -89,7 +94,7 @@ class Backlog:
         return {service: queue.weight for service, queue in self._queues.items()}
 
     def has_passed(self, mark: int) -> bool:
-        """Whether all has been taken that had been added when `self.mark` was `mark`."""
+        """Whether every event that had been added when `self.mark` was `mark` has now been taken."""
         return all(queue.stretches[0].serial > mark for queue in self._queues.values())
 
     def complete_until(self, read_until: float) -> float:

@@ -20,18 +20,22 @@ from mastwatch.store import StoreError, schema
 
 LOCAL_PARTITION = "local"
 SPANS_PER_BATCH = 512
-# Reading is quick beside analysis, and a quiet service's spans cannot have their turn until they have been read.
+# Reads are large, because reading is much faster than analysis, and a quiet service's spans cannot take their turn in
+# the backlog until they have been read.
 BATCHES_PER_READ = 2_048
 BYTES_PER_READ = 16 * 1024 * 1024
-# A service with more than this waiting is answered late, which slows its exporter and costs it no span.
-# So its own pages are not late either, unless it has so many exporters that they fill the backlog anyway.
+# When a service has more than this weight waiting, its responses are delayed by up to `HOLD_SECONDS`. That slows its
+# exporter without losing spans. It keeps the service's own alerts on time too, unless it has so many exporters that
+# they fill the backlog anyway.
 PACED_WEIGHT = 5_000
 HOLD_SECONDS = 3
-# Requests that are held may fill this share of `limits.concurrent_requests`.
+# Delayed requests may fill this share of `limits.concurrent_requests`.
 HELD_SHARE = 0.25
-# As a multiple of `limits.backlog_spans`: past this, no service has room.
-OVERDRAFT = 2
-# Once analysis has failed for this long, an acknowledgement would be a false promise.
+# Between `limits.backlog_spans` and this multiple of it, only services that are under their fair share are admitted.
+# Beyond it, none is.
+HARD_LIMIT_FACTOR = 2
+# Once analysis has been failing for this long, new spans are refused, so that senders learn that they are not being
+# analysed.
 STALLED_SECONDS = 10
 _PART = "inbox"
 _INSERT = schema.inbox.insert().returning(schema.inbox.c.seq, sort_by_parameter_order=True)
@@ -45,19 +49,26 @@ class Batch(msgspec.Struct, gc=False):
 
 
 Stored = tuple[int, bytes] | tuple[int, bytes, Batch]
-"""A batch's position and bytes, and the batch itself if that is still at hand."""
+"""A batch's position and bytes, and also the decoded batch if it is still in memory."""
 
 encode_batch = msgspec.msgpack.Encoder().encode
 decode_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
 def _packed(body: bytes) -> bytes:
-    """Compress a row. SQLite writes each byte of it four times: to its log and its file, and as zeros on deletion."""
+    """Compress a row.
+
+    This pays because SQLite writes each byte four times: to its log and its file, and to both again as zeros on
+    deletion.
+    """
     return zstandard.compress(body, level=1)
 
 
 def unpacked(row: bytes) -> bytes:
-    """Return a row's batch. An earlier release's row is not compressed, and a damaged one is left for the reader."""
+    """Decompress a row, or return it unchanged if that fails.
+
+    Earlier releases stored rows uncompressed. A damaged row is skipped later, when it is decoded.
+    """
     try:
         return zstandard.ZstdDecompressor().decompressobj().decompress(row)
     except (zstandard.ZstdError, TypeError):
@@ -65,11 +76,11 @@ def unpacked(row: bytes) -> bytes:
 
 
 class OverloadedError(Exception):
-    """Too much is waiting. The message names the limit."""
+    """Too many spans are waiting to be analysed. The message names the limit."""
 
 
 class UnavailableError(Exception):
-    """Nothing can be kept safe right now."""
+    """Spans cannot be stored durably right now."""
 
 
 class Sink(Protocol):
@@ -96,7 +107,7 @@ class _Append:
 
 
 class LocalInbox:
-    """The single node's `Sink`. It gives the batches back in order, each with a rising position."""
+    """The single node's `Sink`. `read` returns the batches in order, each with an increasing position."""
 
     def __init__(self, context: Context, on_append: Callable[[], None]) -> None:
         self._on_append = on_append
@@ -108,7 +119,7 @@ class LocalInbox:
         self._room = threading.Condition()
         self._held = 0
         self._stored: deque[tuple[list[int], str, int]] = deque()
-        self._at_hand: dict[int, tuple[bytes, Batch]] = {}
+        self._in_memory: dict[int, tuple[bytes, Batch]] = {}
         self._unread: Counter[str] = Counter()
         self._unanalysed: Mapping[str, int] = {}
         context.metrics.backlog.set_function(lambda: self._waiting().total())
@@ -119,7 +130,7 @@ class LocalInbox:
     def append(self, observations: Sequence[Observation]) -> None:
         if failure := self._context.health.failure(LOCAL_PARTITION, STALLED_SECONDS):
             raise UnavailableError(f"spans cannot be analysed: {failure}")
-        # A Collector mixes services in a request, which then goes by the one with the most spans in it.
+        # A Collector may mix services in one request. The request is charged to the service with the most spans in it.
         services = Counter(observation.events[0].service for observation in observations if observation.events)
         service = max(services, key=services.__getitem__, default="")
         with self._room:
@@ -129,7 +140,7 @@ class LocalInbox:
         try:
             self._encode(observations, request)
             self._to_commit.append(request)
-            # Whoever gets the lock commits for all who wait, so many small senders share one disk flush.
+            # The thread that gets the lock commits every waiting request, so many small senders share one disk flush.
             with self._commit_lock:
                 if not request.stored and request.error is None:
                     self._commit([self._to_commit.popleft() for _ in range(len(self._to_commit))])
@@ -143,7 +154,7 @@ class LocalInbox:
 
     def healthy(self) -> bool:
         health = self._context.health
-        # A node that is not ready gets no traffic, so it has to find out by itself that it has recovered.
+        # A node that is not ready gets no traffic, so it writes an empty batch to find out whether it has recovered.
         if health.failure(_PART) and self._commit_lock.acquire(blocking=False):
             try:
                 empty = _Append()
@@ -155,8 +166,8 @@ class LocalInbox:
 
     def seek(self, after: int | None) -> None:
         self._position = -1 if after is None else after
-        # A rebuilt store may give their positions to others.
-        self._at_hand.clear()
+        # A rebuilt store may reuse these positions for other batches.
+        self._in_memory.clear()
 
     def read(self) -> tuple[list[Stored], bool]:
         """Return the next batches without waiting, and whether those were all."""
@@ -171,14 +182,14 @@ class LocalInbox:
         return batches, True
 
     def note_progress(self, unanalysed: Mapping[str, int]) -> None:
-        """Of all that has been read, only this much is still to be analysed, by service."""
+        """Record how much weight each service still has to be analysed, of the batches that have been read."""
         with self._room:
             read: Counter[str] = Counter()
             while self._stored and self._stored[0][0][-1] <= self._position:
                 positions, service, weight = self._stored.popleft()
                 read[service] += weight
                 for position in positions:
-                    self._at_hand.pop(position, None)
+                    self._in_memory.pop(position, None)
             self._unread -= read
             self._unanalysed = unanalysed
             self._room.notify_all()
@@ -189,9 +200,13 @@ class LocalInbox:
             connection.execute(schema.inbox.delete().where(schema.inbox.c.seq <= position))
 
     def _following(self) -> Generator[Stored]:
-        """The table is only read for what this process did not write, or has given out before."""
-        while at_hand := self._at_hand.pop(self._position + 1, None):
-            yield self._position + 1, *at_hand
+        """Yield the batches after the current position.
+
+        They come from memory where possible. The table is read only for batches that another process wrote, or that
+        have been read once already.
+        """
+        while cached := self._in_memory.pop(self._position + 1, None):
+            yield self._position + 1, *cached
         table = schema.inbox
         query = sa.select(table).where(table.c.seq > self._position).order_by(table.c.seq).limit(BATCHES_PER_READ)
         with self._store.read() as connection, connection.execute(query) as rows:
@@ -203,15 +218,16 @@ class LocalInbox:
 
     def _has_room(self, service: str) -> bool:
         limit, waiting = self._context.settings.limits.backlog_spans, self._waiting()
-        # One outsize request must not use up the others' room too.
+        # Each service counts for at most the limit, so that one huge request cannot use up the other services' room
+        # too.
         total = sum(min(weight, limit) for weight in waiting.values())
-        return total < limit or (total < OVERDRAFT * limit and waiting[service] < limit / len(waiting))
+        return total < limit or (total < HARD_LIMIT_FACTOR * limit and waiting[service] < limit / len(waiting))
 
     def _wait_for_room(self, service: str) -> None:
         limits = self._context.settings.limits
-        patience = HOLD_SECONDS if self._held < HELD_SHARE * limits.concurrent_requests else 0
+        max_delay = HOLD_SECONDS if self._held < HELD_SHARE * limits.concurrent_requests else 0
         self._held += 1
-        self._room.wait_for(lambda: self._waiting()[service] < PACED_WEIGHT and self._has_room(service), patience)
+        self._room.wait_for(lambda: self._waiting()[service] < PACED_WEIGHT and self._has_room(service), max_delay)
         self._held -= 1
         if not self._has_room(service):
             raise OverloadedError(
@@ -242,6 +258,6 @@ class LocalInbox:
         self._context.health.works(_PART)
         for request in requests:
             placed = {next(numbers): batch for batch in request.batches}
-            self._at_hand.update(placed)
+            self._in_memory.update(placed)
             self._stored.append((list(placed), request.service, request.weight))
             request.stored = True

@@ -10,14 +10,14 @@ import time
 
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline import Pipeline
-from mastwatch.server.pipeline.inbox import LOCAL_PARTITION, OVERDRAFT, LocalInbox, Stored
+from mastwatch.server.pipeline.inbox import HARD_LIMIT_FACTOR, LOCAL_PARTITION, LocalInbox, Stored
 from mastwatch.server.pipeline.owner import Owner
 
 logger = logging.getLogger("mastwatch")
 
 # How often held spans are released and timers checked when nothing arrives.
 TICK_SECONDS = 0.1
-# A step has a fixed cost, so let a trickle of small requests gather for this long.
+# A pipeline step has a fixed cost, so small requests accumulate for this long between steps.
 GATHER_SECONDS = 0.02
 
 
@@ -42,8 +42,8 @@ class LocalPartition(Owner):
         return pipeline
 
     def catch_up(self) -> None:
-        # Beyond what the inbox admits, so that only a restart or an outsize request leaves spans unread.
-        read_ahead = (OVERDRAFT + 1) * self._context.settings.limits.backlog_spans
+        # This is more than the inbox admits, so only a restart or a huge request leaves spans unread.
+        read_ahead = (HARD_LIMIT_FACTOR + 1) * self._context.settings.limits.backlog_spans
         behind = True
         while behind and time.monotonic() < self._deadline:
             pipeline = self.pipeline or self.take_over()

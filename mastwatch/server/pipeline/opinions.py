@@ -1,4 +1,4 @@
-"""Carry second opinions from the store to a pipeline's engine."""
+"""Pass second opinions from the store to a pipeline's engine."""
 
 from __future__ import annotations
 

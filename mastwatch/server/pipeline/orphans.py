@@ -1,7 +1,7 @@
-"""Live runs that a store still holds from another arrangement: a single node's, or another set of partitions.
+"""Expire orphans: live runs whose partition no longer exists, as after moving from a single node to a cluster.
 
-A run that sends again is taken up by the partition that it now belongs to, with its incident. Until then no
-partition may load it, since two would overwrite each other's record of it.
+If an orphan sends again, the partition that it now belongs to takes it over, with its incident. Until then no partition
+may load it, because two partitions would overwrite each other's record of it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ ORPHANS_PER_STEP = 500
 
 
 class Orphans:
-    """Expires the live runs that none of `owners` has heard from, and resolves their pages."""
+    """Expires the idle runs that belong to none of the partitions in `owners`, and resolves their alerts."""
 
     def __init__(self, context: Context, owners: Sequence[str], listening: Callable[[], bool]) -> None:
         self._context = context
@@ -50,7 +50,7 @@ class Orphans:
             found = connection.scalars(query.limit(ORPHANS_PER_STEP).with_for_update(skip_locked=True)).all()
             records = list(runs.get_many(connection, found))
             for record in records:
-                # An incident about many runs goes on, in the care of the leading partition.
+                # An incident that covers many runs stays open, and the leading partition takes it over.
                 shared = [incident for incident in record.open_incidents if incident.scope != "run"]
                 detached.save(connection, shared)
                 record.loops = [incident for incident in record.loops if incident not in shared]

@@ -15,9 +15,10 @@ logger = logging.getLogger("mastwatch")
 
 
 class Owner(ABC):
-    """A subclass brings the spans: from the inbox on a single node, from the broker in a cluster."""
+    """A subclass supplies the spans: from the inbox on a single node, and from the broker in a cluster."""
 
     leads = True
+    """Exactly one partition leads: it also does the work that spans runs, or that belongs to no partition."""
 
     def __init__(self, context: Context, partition: str, pause: float, *, last_round: bool = False) -> None:
         self.name = partition
@@ -31,7 +32,7 @@ class Owner(ABC):
 
     @abstractmethod
     def _superseded(self) -> None:
-        """Another process has taken the partition."""
+        """React to another process having taken the partition over."""
 
     def take_over(self) -> Pipeline:
         self._context.health.watch(self.name)
@@ -61,6 +62,6 @@ class Owner(ABC):
             self._context.health.failed(self.name, error)
             self.drop()
             if not isinstance(error, StoreError):
-                # A damaged row can fail in any way.
+                # A damaged row can cause any kind of exception, so ask for the rows to be checked.
                 self._context.store.suspect_rows()
             raise

@@ -1,4 +1,4 @@
-"""Turn a partition's stored batches into events. What cannot be read is skipped, or it would hold up every run."""
+"""Turn a partition's stored batches into events. Unreadable data is skipped, so that it cannot block every run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The far end of the loop that the service sends itself, to prove that a real one would page."""
+"""Analyse the test loop that `server.self_check` sends, to prove that a real loop would raise an alert."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ MAX_RUNS = 100
 
 
 class SelfCheck:
-    """It has an engine of its own, so that no setting mutes it and nothing of it is counted or learned."""
+    """The test loop has its own engine, so that no setting mutes it and it affects no metric or baseline."""
 
     def __init__(self) -> None:
         self._engine = Engine(DetectionConfig(), track_changes=True)
 
     def feed(self, events: Iterable[Event], now: float) -> Changes | None:
-        """Return what there would be to store, if these events raised a page."""
+        """Return the changes that would be stored if these events raised an alert, or `None` if they raised none."""
         engine = self._engine
         for event in events:
             engine.feed(event, now)

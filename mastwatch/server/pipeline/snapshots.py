@@ -21,7 +21,7 @@ def dump(suite: Suite) -> bytes:
 
 
 def load(body: bytes, config: DetectionConfig) -> Suite | None:
-    """Return the suite, or `None` if other code wrote it, or a custom detector needs to see the events."""
+    """Return the suite, or `None` if another version of the code wrote it or a custom detector needs the events."""
     version = _code_digest()
     if config.custom or not body.startswith(version):
         return None
@@ -34,7 +34,7 @@ def load(body: bytes, config: DetectionConfig) -> Suite | None:
 
 @functools.cache
 def _code_digest() -> bytes:
-    """Hash the detectors' code and the loop model, since state built under others would mean something else."""
+    """Hash the detectors' code and the loop model, since saved state is valid only for the versions that built it."""
     root = Path(mastwatch.__file__).parent
     paths = (path for folder in ("detectors", "progress") for path in (root / folder).rglob("*"))
     sources = sorted(path for path in paths if path.suffix in (".py", ".json"))

@@ -1,1 +1,1 @@
-"""Take OTLP requests, over HTTP and gRPC."""
+"""Receive OTLP requests over HTTP and gRPC."""

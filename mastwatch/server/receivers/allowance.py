@@ -1,4 +1,4 @@
-"""Bound what the requests that are under way hold between them."""
+"""Limit the total of a resource, such as bytes or request slots, that the requests in progress hold."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from contextlib import ExitStack
 
 from mastwatch.server.receivers.refusals import RefusedError
 
-# Waiting costs less than sending again. An exporter gives up after 10 s, and should hear why before that.
+# A request waits this long for room, because waiting is cheaper than sending it again. An exporter times out after 10
+# s, and should receive the refusal before then.
 WAIT_SECONDS = 8
 POLL_SECONDS = 0.02
 
 
 class Allowance:
-    """Each `take` waits for its amount, or raises `RefusedError`, and gives it back when `held` closes."""
+    """`take` waits until the amount is free, or raises `RefusedError`. The amount is released when `held` closes."""
 
     def __init__(self, limit: int, refusal: str) -> None:
         self._limit = limit
@@ -36,14 +37,14 @@ class Allowance:
             await asyncio.sleep(POLL_SECONDS)
 
     def exchange(self, old: ExitStack, amount: int, held: ExitStack) -> None:
-        """Give back what was taken for `old`, but for `amount`."""
+        """Release what `old` holds and hold `amount` in its place, in one atomic step."""
         with self._freed:
             old.close()
             self._hold(amount, held)
 
     def _try(self, amount: int, held: ExitStack) -> bool:
         with self._freed:
-            # One request always fits, however the limits were set.
+            # A request is always admitted when nothing else is held, even if it is larger than the limit.
             if self._used and self._used + amount > self._limit:
                 return False
             self._hold(amount, held)
@@ -51,9 +52,9 @@ class Allowance:
 
     def _hold(self, amount: int, held: ExitStack) -> None:
         self._used += amount
-        held.callback(self._give_back, amount)
+        held.callback(self._release, amount)
 
-    def _give_back(self, amount: int) -> None:
+    def _release(self, amount: int) -> None:
         with self._freed:
             self._used -= amount
             self._freed.notify_all()

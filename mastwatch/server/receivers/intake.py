@@ -1,4 +1,4 @@
-"""Take one OTLP request, whatever carried it: decode, redact, make safe, and only then acknowledge."""
+"""Handle one OTLP request from either transport: decode, redact and store it, and only then acknowledge it."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from mastwatch.server.receivers.unpacking import unpack
 
 logger = logging.getLogger("mastwatch")
 
-# A request in decoding takes several times its size, and more threads would only queue for the interpreter.
-# So one is decoded at a time, of each of these sizes: a small request never waits behind a large one.
+# Decoding a request takes several times its size in memory, and more threads would only wait for the GIL. So each of
+# these size classes has one decoding thread, and a small request never waits behind a large one.
 SMALL, MEDIUM, LARGE = 64 * 1024, 4 * MIB, sys.maxsize
 # An old client keeps sending until someone upgrades it, so a line for each request would flood the log.
 OLD_CLIENT_LOG_SECONDS = 600
@@ -49,13 +49,13 @@ class Intake:
         self.outcomes = Outcomes(context.metrics)
         self.requests = Allowance(
             limits.concurrent_requests,
-            f"{limits.concurrent_requests} requests are under way (limits.concurrent_requests)",
+            f"{limits.concurrent_requests} requests are in progress (limits.concurrent_requests)",
         )
         self.bytes = Allowance(
-            limits.in_flight_bytes, f"{limits.in_flight_bytes} bytes are under way (limits.in_flight_bytes)"
+            limits.in_flight_bytes, f"{limits.in_flight_bytes} bytes are being received (limits.in_flight_bytes)"
         )
         self.threads = ThreadPoolExecutor(limits.concurrent_requests, thread_name_prefix="intake")
-        """For `accept`, apart from the threads that serve the API and the probes."""
+        """The threads that run `accept`. They are separate from those that serve the API and the probes."""
         self._metrics = context.metrics
         self._senders = context.senders
         self._context = context
@@ -71,7 +71,7 @@ class Intake:
         compression: str | None = None,
         scope: ServiceScope = EVERYTHING,
     ) -> Message:
-        """Return the OTLP answer once the request's spans are safe, or raise `RefusedError`."""
+        """Return the OTLP response once the request's spans are stored durably, or raise `RefusedError`."""
         try:
             decoded = self._decode_and_store(Export(body, signal, encoding, compression, scope))
         except RefusedError:
@@ -99,7 +99,7 @@ class Intake:
         if decoded.warning:
             self.outcomes.log("a client needs upgrading", decoded.warning, every=OLD_CLIENT_LOG_SECONDS)
         self._metrics.count_blind_spots(decoded.blind_spots)
-        return _answer(decoded, signal)
+        return _response(decoded, signal)
 
     def read(self, body: bytes, signal: Signal, encoding: Encoding) -> Decoded:
         """Decode and redact."""
@@ -110,7 +110,7 @@ class Intake:
 
     def _decode_and_store(self, export: Export) -> Decoded:
         deadline = time.monotonic() + allowance.WAIT_SECONDS
-        # How large a compressed body is shows only in unpacking it.
+        # A compressed body's real size is known only once it is decompressed, so each size class is tried in turn.
         for size, decoder in self._decoders.items():
             if len(export.body) <= size and (decoded := decoder.submit(self._decode, export, size, deadline).result()):
                 self._store(decoded)
@@ -132,7 +132,8 @@ class Intake:
         if not export.scope.is_everything:
             _reject_other_services(decoded, export.scope)
         if size == LARGE:
-            # Its memory must be free before the next one's turn. Smaller ones share a flush of the disk instead.
+            # A large request is stored here, so that its memory is free before the next one is decoded. Smaller
+            # requests are stored by their own threads, which lets them share one disk flush.
             self._store(decoded)
         return decoded
 
@@ -143,7 +144,7 @@ class Intake:
 
 
 def _reject_other_services(decoded: Decoded, scope: ServiceScope) -> None:
-    """Keep the spans of the sender's own services, since a Collector may batch them with others."""
+    """Reject the spans outside the sender's scope but keep the rest, since a Collector may batch both together."""
     services = {event.service for observed in decoded.observations for event in observed.events}
     others = {service for service in services if not scope.covers(service)}
     if not others:
@@ -159,7 +160,7 @@ def _reject_other_services(decoded: Decoded, scope: ServiceScope) -> None:
     decoded.rejected += rejected
 
 
-def _answer(decoded: Decoded, signal: Signal) -> Message:
+def _response(decoded: Decoded, signal: Signal) -> Message:
     traces, logs = ExportTraceServiceResponse(), ExportLogsServiceResponse()
     # In OTLP, a message with no rejected spans is a warning.
     if message := decoded.rejection or decoded.warning:

@@ -37,11 +37,12 @@ _RETRY_INFO = RetryInfo(retry_delay=Duration(seconds=RETRY_AFTER_SECONDS))
 # gRPC copies a message as it reads it, so each counts double against `limits.in_flight_bytes`.
 _COPIES = 2
 _OPTIONS = (
-    # Or a second service would silently share the port and get half of the spans.
+    # With port reuse, a second service would silently share the port and get half of the spans.
     ("grpc.so_reuseport", 0),
-    # Or gRPC would widen its windows, and read in the messages that we have no room for yet.
+    # With this probe, gRPC would enlarge its flow-control windows and read messages that we have no room for yet.
     ("grpc.http2.bdp_probe", 0),
-    # A sender that freezes halfway through a message must not keep the room for it.
+    # Keepalive pings disconnect a sender that freezes halfway through a message, which frees the memory reserved for
+    # it.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
@@ -50,8 +51,9 @@ _OPTIONS = (
 
 def start_grpc(context: Context, intake: Intake) -> grpc.Server:
     settings = context.settings
-    # Declared as a stream, which is the same on the wire, a message is read only when the handler asks for it.
-    # With no deserialiser it comes as bytes, which go to the same decoder as HTTP's.
+    # The method is declared as client-streaming, which is the same on the wire, so that a message is read only when the
+    # handler asks for it. There is no deserialiser, so the message arrives as bytes and goes to the same decoder as for
+    # HTTP.
     handlers = [
         grpc.method_handlers_generic_handler(
             name, {"Export": grpc.stream_unary_rpc_method_handler(partial(_export, context, intake, signal))}
@@ -85,7 +87,8 @@ def _export(
         with intake.outcomes.of_request("grpc", call.peer()), ExitStack() as held:
             scope = _sender_scope(context, call)
             with ExitStack() as reading:
-                # gRPC does not tell a message's size beforehand.
+                # gRPC does not give a message's size in advance, so the maximum is reserved until the message has been
+                # read.
                 intake.bytes.take(limit, reading)
                 intake.requests.take(1, held)
                 body = _read(messages, call, limit)
@@ -96,7 +99,7 @@ def _export(
         if error.retryable:
             status = Status(code=code.value[0], message=str(error))
             status.details.add().Pack(_RETRY_INFO)
-            # The first is OTLP's way. Python's exporter reads only the second.
+            # The OTLP specification uses the first key, but Python's exporter reads only the second.
             details = {"grpc-status-details-bin": status, "google.rpc.retryinfo-bin": _RETRY_INFO}
             call.set_trailing_metadata(tuple((key, value.SerializeToString()) for key, value in details.items()))
         call.abort(code, str(error))
@@ -119,6 +122,6 @@ def _read(messages: Iterator[bytes], call: grpc.ServicerContext, limit: int) -> 
         return next(messages)
     # gRPC refuses a message that is too large by itself, and tells us only that the call is over.
     if waiting and call.time_remaining() > 0:
-        reason = f"the message is over {limit} bytes (limits.unpacked_bytes), or its sender broke off"
+        reason = f"the message is over {limit} bytes (limits.unpacked_bytes), or its sender disconnected"
         raise RefusedError("too_large", reason)
     raise RefusedError("unavailable", "the sender gave up before its message was read")

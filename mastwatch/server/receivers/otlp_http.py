@@ -23,11 +23,12 @@ from mastwatch.server.receivers.unpacking import CODECS
 PROTOBUF = "application/x-protobuf"
 # A sender that stalls must not keep its request slot.
 BODY_SECONDS = 30
-# The number of requests bounds bodies up to this size, so they never wait for larger ones to make room.
+# Bodies up to this size do not count towards `limits.in_flight_bytes`, so they never wait for larger ones. The limit on
+# concurrent requests bounds their memory.
 UNCOUNTED_BYTES = MIB
 
 _ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", "application/protobuf": "protobuf", "application/json": "json"}
-# Not 429 for an overload: Python's exporters before 1.45 drop the batch on it.
+# An overload gets 503 and not 429, because Python's exporters before 1.45 drop the batch on a 429.
 _STATUS = {
     "bad_request": 400,
     "forbidden": 403,
@@ -71,7 +72,8 @@ async def _export(request: Request, context: ContextDep, signal: Signal) -> Resp
         reply = _reply(_STATUS[error.refusal], Status(message=str(error)), encoding or "json")
         if error.retryable:
             reply.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
-    # A sender that is still writing would see a broken connection, and not the answer.
+    # Read and discard the rest of the body. Otherwise a sender that is still writing would see a broken connection
+    # instead of the response.
     with suppress(ClientDisconnect, TimeoutError):
         async with asyncio.timeout(BODY_SECONDS):
             async for _ in chunks:
@@ -95,7 +97,7 @@ async def _read(chunks: AsyncIterator[bytes], declared: int, limit: int, intake:
                     if body.tell() > limit:
                         raise RefusedError("too_large", too_large)
                     if body.tell() > UNCOUNTED_BYTES and not counted:
-                        # It gave no length, so it may be the largest.
+                        # The request has no Content-Length, so room is reserved for the largest allowed body.
                         await intake.bytes.take_async(limit, held)
                         counted = True
         except (ClientDisconnect, TimeoutError):

@@ -1,4 +1,4 @@
-"""Why a request was not taken. Each refusal is counted and logged, since its spans may never come again."""
+"""The reasons for refusing a request. Each refusal is counted and logged, since its spans may never be sent again."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ class RefusedError(Exception):
 
 
 class Outcomes:
+    """Counts OTLP requests by outcome, and logs refusals at a limited rate."""
+
     def __init__(self, metrics: Metrics) -> None:
         self._requests = metrics.requests
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""The route on which hooks learn what operators want. Like OTLP, it takes the sending token."""
+"""The route that hooks poll for stop requests, notes and settings. Like OTLP, it takes the ingest token."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class StopPoll(BaseModel):
 
 @router.post(STOPS_PATH)
 def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
-    """The stops and notes for these runs, these services' overrides and silences, and the guarded runs' loops."""
+    """Return the stops and notes for `runs`, the overrides and silences for `services`, and the loops of `guarded`."""
     now, services = context.clock(), [service for service in poll.services if context.scope.covers(service)]
     if poll.delivered:
         with context.store.write() as connection:
@@ -45,7 +45,8 @@ def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
         active = silences.active_silences(connection, now) if services else []
         loops = {run.id: confirmed_loop(run) for run in runs.looping_among(connection, poll.guarded)}
     if first_time := [note.id for note in undelivered if note.fetched is None]:
-        # The time only explains a delay on the run's web page, so a busy store must not hold up a stop for it.
+        # This time is used only to explain a delay on the run's web page, so failing to store it must not hold up a
+        # stop.
         with suppress(StoreError), context.store.write() as connection:
             notes.mark_fetched(connection, first_time, now)
     extras = {
@@ -57,7 +58,7 @@ def poll_stops(poll: StopPoll, context: ContextDep) -> dict[str, Any]:
             for override in context.detection.overrides
             if any(fnmatchcase(service, override.service) for service in services)
         ],
-        # A sender's token does not show people's comments, or which other services a silence covers.
+        # An ingest token must not reveal people's comments, or which other services a silence covers.
         "silences": [
             dataclasses.replace(silence, comment="", service=service, scope=(service,))
             for silence in active

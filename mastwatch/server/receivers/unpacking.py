@@ -15,7 +15,10 @@ from mastwatch.server.receivers.refusals import RefusedError
 class _Codec(NamedTuple):
     start: Callable[[], Any]
     piece: int
-    """So few bytes cannot unpack to much over 16 MiB, which bounds how far a body gets past the limit."""
+    """How many bytes are decompressed at a time.
+
+    That many cannot expand to much more than 16 MiB, which bounds how far a body can exceed the limit.
+    """
 
 
 # With 32 added, zlib reads a gzip or a zlib header, whichever is there.
@@ -29,7 +32,7 @@ CODECS = {
 
 
 def unpack(body: bytes, compression: str, limit: int) -> bytes | None:
-    """Return `None` if the body unpacks to more than `limit` bytes. It may be several members, end to end."""
+    """Decompress a body, which may be several streams joined together. Return `None` if it exceeds `limit` bytes."""
     codec, unpacked = CODECS[compression], io.BytesIO()
     stream = codec.start()
     try:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from mastwatch.config.cluster import ClusterConfig
 from mastwatch.server.cluster.metrics import ClusterMetrics
-from mastwatch.server.cluster.rabbitmq.bidding import keep_bidding
+from mastwatch.server.cluster.rabbitmq.balancing import keep_balanced
 from mastwatch.server.cluster.rabbitmq.connection import Exclusively, SuperStream
 from mastwatch.server.cluster.rabbitmq.link import Link
 from mastwatch.server.cluster.rabbitmq.publishing import StreamPublisher
@@ -21,7 +21,7 @@ CLOSE_SECONDS = 1
 
 
 class RabbitMq:
-    """Runs its connections on an event loop of its own."""
+    """A `Broker` that runs its connections on its own thread and event loop."""
 
     def __init__(self, config: ClusterConfig, metrics: ClusterMetrics, exclusively: Exclusively) -> None:
         self._stream = SuperStream(config, exclusively)
@@ -31,7 +31,7 @@ class RabbitMq:
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="broker", daemon=True)
         self._links: list[Link] = []
-        self._complaints: set[str] = set()
+        self._logged_failures: set[str] = set()
 
     def publisher(self) -> StreamPublisher:
         publisher = StreamPublisher(self._stream, self._loop)
@@ -60,8 +60,8 @@ class RabbitMq:
     async def _keep_links(self) -> None:
         tasks = [asyncio.create_task(link.keep(self._report)) for link in self._links]
         if subscriptions := [link for link in self._links if isinstance(link, StreamSubscription)]:
-            bidding = keep_bidding(subscriptions, self._exclusively, lambda: self._report(None))
-            tasks.append(asyncio.create_task(bidding))
+            balancing = keep_balanced(subscriptions, self._exclusively, lambda: self._report(None))
+            tasks.append(asyncio.create_task(balancing))
         await self._closing.wait()
         # Before Python 3.12, `wait_for` swallows a cancellation that comes together with its result.
         while running := [task for task in tasks if task.cancel()]:
@@ -71,8 +71,8 @@ class RabbitMq:
         """Log each cause once per outage, not once per partition and attempt."""
         if failure is None:
             if self.connected():
-                self._complaints.clear()
+                self._logged_failures.clear()
                 logger.info("connected to the broker")
-        elif failure not in self._complaints:
-            self._complaints.add(failure)
+        elif failure not in self._logged_failures:
+            self._logged_failures.add(failure)
             logger.warning("the broker is unavailable, and will be retried: %s", failure)

@@ -1,8 +1,8 @@
-"""Join the line of consumers on every partition, so that the partitions are shared evenly.
+"""Join every partition's consumer group in a way that spreads the partitions evenly over the workers.
 
-Of `n` consumers, RabbitMQ gives partition `i` to number `i % n`, counted in the order in which they subscribed to
-that partition. The shares are even only if that order is the same everywhere, so a worker makes all its bids
-together, while no other does. Only the balance depends on this.
+With `n` consumers, RabbitMQ gives partition `i` to consumer `i % n`, counting in the order in which they subscribed to
+that partition. The spread is even only if that order is the same for every partition. So a worker joins all the groups
+together, while it holds a lock that keeps other workers from joining. This affects only the balance, not correctness.
 """
 
 from __future__ import annotations
@@ -17,15 +17,17 @@ from mastwatch.server.cluster.rabbitmq.reading import StreamSubscription
 from mastwatch.store import StoreError
 
 POLL_SECONDS = 0.1
-# A partition does not wait longer than this for the others, or for the lock.
-PATIENCE_SECONDS = 3
-# Bidding afresh moves partitions, so one that comes and goes must not cause it each time.
+# A connected partition waits at most this long for the other partitions, or for the lock, before it joins without them.
+MAX_WAIT_SECONDS = 3
+# Rejoining every group moves partitions between workers. It happens at most this often, so that an unstable connection
+# does not cause it on every reconnect.
 REALIGN_SECONDS = 30
 
 
-async def keep_bidding(
-    subscriptions: Sequence[StreamSubscription], exclusively: Exclusively, placed: Callable[[], None]
+async def keep_balanced(
+    subscriptions: Sequence[StreamSubscription], exclusively: Exclusively, on_joined: Callable[[], None]
 ) -> None:
+    """Join the groups of newly connected subscriptions, and rejoin them all later if they did not join together."""
     aligned, realign_after = True, 0.0
     settled_at = time.monotonic()
     while True:
@@ -38,23 +40,23 @@ async def keep_bidding(
                 realign_after = now + REALIGN_SECONDS
                 for each in subscriptions:
                     each.reconnect()
-        elif len(waiting) == len(subscriptions) and await _bid_alone(waiting, exclusively):
+        elif len(waiting) == len(subscriptions) and await _join_under_lock(waiting, exclusively):
             aligned, settled_at = True, time.monotonic()
-            placed()
-        elif now - settled_at >= PATIENCE_SECONDS:
-            await _bid(waiting)
+            on_joined()
+        elif now - settled_at >= MAX_WAIT_SECONDS:
+            await _join(waiting)
             aligned, settled_at = False, time.monotonic()
-            placed()
+            on_joined()
 
 
-async def _bid_alone(subscriptions: Sequence[StreamSubscription], exclusively: Exclusively) -> bool:
+async def _join_under_lock(subscriptions: Sequence[StreamSubscription], exclusively: Exclusively) -> bool:
     done = False
     with suppress(StoreError), exclusively() as held:
         if held:
-            await _bid(subscriptions)
+            await _join(subscriptions)
             done = True
     return done
 
 
-async def _bid(subscriptions: Sequence[StreamSubscription]) -> None:
-    await asyncio.gather(*(each.bid() for each in subscriptions))
+async def _join(subscriptions: Sequence[StreamSubscription]) -> None:
+    await asyncio.gather(*(each.join_group() for each in subscriptions))

@@ -1,7 +1,7 @@
 """Connect to a node that serves a partition, and create the super stream if it is missing.
 
-This builds on rstream's protocol client. Its consumer grants credit before a message is handled, so it buffers
-without bound, and neither its consumer nor its producer gives up on a broker that has gone silent.
+This uses rstream's low-level protocol client, not its consumer or producer. The consumer grants credit before a message
+is handled, so its buffer can grow without limit, and neither of them times out when the broker stops responding.
 """
 
 from __future__ import annotations
@@ -25,18 +25,20 @@ from mastwatch.config.service import MIB
 from mastwatch.server.cluster.broker import BrokerError
 from mastwatch.store import StoreError
 
-# The broker takes a frozen worker's partitions away after two or three of these.
+# The broker takes a frozen worker's partitions away after two or three missed heartbeats.
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
-# One node that accepts connections and answers nothing must not keep us from the next.
+# Logging in has a time limit, so that a node that accepts connections but never responds does not stop us trying the
+# next.
 LOGIN_SECONDS = 5
 LARGEST_FRAME = 16 * MIB
-# Retention deletes whole segments.
+# RabbitMQ's retention deletes whole segments, so a partition needs several.
 SEGMENTS_PER_PARTITION = 16
 
-# It logs whole frames, passwords and agents' text included. Its failures are reported from here.
+# rstream's log is switched off because it shows whole frames, including passwords and agents' text. This package
+# reports the failures instead.
 logging.getLogger("rstream").setLevel(logging.CRITICAL)
-# By default it reads its socket 256 bytes at a time.
+# By default rstream reads its socket 256 bytes at a time.
 rstream.connection.CHUNK_SIZE = MIB
 
 Exclusively = Callable[[], AbstractContextManager[bool]]
@@ -47,14 +49,14 @@ _EXPLANATIONS: dict[type[BaseException], str] = {
     exceptions.SASLAuthenticationFailureLoopback: "the user in cluster.broker_url may connect only from localhost",
     exceptions.VirtualHostAccessFailure: "it refused the virtual host in cluster.broker_url",
     exceptions.AccessRefused: "the user in cluster.broker_url lacks a permission on cluster.stream",
-    TimeoutError: "it did not answer in time",
+    TimeoutError: "it did not respond in time",
 }
 
 
 def explain(error: BaseException) -> str:
     if type(error) in _EXPLANATIONS:
         return _EXPLANATIONS[type(error)]
-    # Other errors may quote a frame.
+    # Only these errors' messages are safe to show. Others may quote a frame.
     return (str(error) if isinstance(error, BrokerError | StoreError | OSError) else "") or type(error).__name__
 
 
@@ -78,12 +80,12 @@ class Connection(Client):
     def fail(self, reason: str) -> None:
         self._failure = self._failure or reason
         self._changed.set()
-        # Or a request that is under way would wait out its time limit.
-        for answer in list(self._waiters.values()):
-            if not answer.done():
-                answer.set_exception(BrokerError(self._failure))
-                # Nobody may be waiting any more, which asyncio would log.
-                answer.exception()
+        # Fail the pending requests now, so that they do not wait for their timeouts.
+        for response in list(self._waiters.values()):
+            if not response.done():
+                response.set_exception(BrokerError(self._failure))
+                # Mark the exception as retrieved, or asyncio would log it if nothing awaits the response any more.
+                response.exception()
 
     def check(self) -> None:
         if self._failure or not self.is_connection_alive():
@@ -92,7 +94,7 @@ class Connection(Client):
             raise TimeoutError
 
     def abort(self) -> None:
-        """Unlike `close`, wait for nothing, and free the socket of a broken connection too."""
+        """Close the socket at once. Unlike `close`, this does not wait, and it also works on a broken connection."""
         self._is_not_closed = False
         for task in self._tasks.values():
             task.cancel()
@@ -125,7 +127,10 @@ class SuperStream:
             raise ConfigError(f"cluster.broker_ca is not usable PEM: {error}") from None
 
     async def connect(self, partition: int, attempt: int, changed: asyncio.Event, *, to_read: bool) -> Connection:
-        """Any node passes a message on to the partition's leader, but only one with a copy can be read from."""
+        """Connect to a broker node that can serve the partition.
+
+        Any node forwards a published message to the partition's leader, but reading needs a node that has a replica.
+        """
         connection = await self._log_in(*self._nodes[(partition + attempt) % len(self._nodes)], changed)
         try:
             await self._ensure(connection)
@@ -133,9 +138,9 @@ class SuperStream:
         except BaseException:
             connection.abort()
             raise
-        told = connection.server_properties or {}
+        properties = connection.server_properties or {}
         holders = [(node.host, str(node.port)) for node in (leader, *replicas)]
-        if not to_read or (told.get("advertised_host"), told.get("advertised_port")) in holders:
+        if not to_read or (properties.get("advertised_host"), properties.get("advertised_port")) in holders:
             return connection
         connection.abort()
         return await self._log_in(leader.host, leader.port, changed)

@@ -1,4 +1,4 @@
-"""One partition's connection. Every failure has the same cure: drop it and connect again."""
+"""One partition's connection to the broker. After any failure it is closed and opened again."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Link(ABC):
         self, stream: SuperStream, partition: int, *, to_read: bool, wanted: Callable[[], bool] = lambda: True
     ) -> None:
         self.connection: Connection | None = None
-        """Set once it is open, until it fails."""
+        """The open connection, or `None` while connecting and after a failure."""
         self._stream = stream
         self._partition = partition
         self._name = stream.partitions[partition]
@@ -69,7 +69,7 @@ class Link(ABC):
     async def _open(self, connection: Connection) -> None: ...
 
     async def _adjust(self, connection: Connection) -> None:  # noqa: B027
-        """Called after `_changed` is set, and now and then."""
+        """Update the connection's subscriptions. This is called after `_changed` is set, and every `CHECK_SECONDS`."""
 
     @abstractmethod
     def _closed(self) -> None: ...

@@ -13,7 +13,7 @@ from mastwatch.server.cluster.broker import BrokerError
 from mastwatch.server.cluster.rabbitmq.connection import LARGEST_FRAME, Connection, SuperStream
 from mastwatch.server.cluster.rabbitmq.link import Link
 
-# A sender's own time-out is about 10 s, and it should hear 503 before that.
+# A sender times out after about 10 s, and should receive a 503 before then.
 CONFIRM_SECONDS = 5
 DEFAULT_FRAME = MIB
 FRAME_OVERHEAD = 64
@@ -86,7 +86,7 @@ class StreamPublisher:
             by_partition.setdefault(partition, []).append(body)
         try:
             sending = asyncio.run_coroutine_threadsafe(self._send(by_partition), self._loop)
-            # This wait ends first only if the loop has stopped.
+            # `send` has a shorter timeout, so this one is reached only if the event loop has stopped.
             confirmed = sending.result(CONFIRM_SECONDS + 1)
         except TimeoutError:
             confirmed = False

@@ -1,8 +1,9 @@
-"""Read a partition while the broker says that it is ours.
+"""Read a partition for as long as the broker assigns it to this worker.
 
-There are two subscriptions. The single active consumer takes no messages: it only learns whose turn it is.
-The other reads. A single active consumer can choose its offset only as it becomes active, but a pipeline
-goes back to its checkpoint after any failure.
+Each partition has two subscriptions. The first is a RabbitMQ "single active consumer", which receives no messages and
+only tells us whether the partition is assigned to this worker. The second reads the messages. They are separate because
+a single active consumer can choose its offset only when it becomes active, whereas a pipeline goes back to its
+checkpoint after any failure.
 """
 
 from __future__ import annotations
@@ -23,28 +24,32 @@ from mastwatch.server.cluster.rabbitmq.link import Link
 
 logger = logging.getLogger("mastwatch")
 
-TURN_ID = 0
+ASSIGNMENT_ID = 0
 READER_IDS = 255
-# Past this much unread, the broker gets no more credit. It may still send the chunks that it has credit for.
+# Once this many bytes are unread, the broker gets no more credit. It may still send the chunks that it has credit for.
 BUFFER_BYTES = 2 * MIB
 CHUNK_CREDIT = 16
 CREDIT_STEP = CHUNK_CREDIT // 2
-# A position is a stored format: the offset, then the low bits of the second in which the broker wrote it.
-# Offsets start again in a new stream and are reused after a lost tail; the second tells such twins apart.
+# A position is a stored format. It holds the message's offset, followed by the low bits of the time in seconds at which
+# the broker wrote it. Offsets restart in a new stream, and are reused if the broker loses its latest messages, so the
+# time is needed to tell two messages with the same offset apart.
 STAMP_BITS = 23
 STAMPS = 1 << STAMP_BITS
 
 
 @dataclass(slots=True, eq=False)
 class _Cursor:
-    """The loop's thread fills it and the worker's empties it. Each writes only its own fields."""
+    """A buffer of messages, which the event loop's thread fills and the worker's thread empties.
+
+    Each thread writes only its own fields.
+    """
 
     after: int | None
     messages: deque[tuple[int, bytes]] = field(default_factory=deque)
     bytes_in: int = 0
     bytes_out: int = 0
     by_time: bool = False
-    """The message at `after` has been replaced, so go on from when it was written."""
+    """True if the message at `after` no longer exists, so that reading must resume from the time it was written."""
 
     @property
     def full(self) -> bool:
@@ -74,32 +79,33 @@ class StreamSubscription(Link):
         self._loop = loop
         self._metrics = metrics
         self._wake = wake
-        self._bid_on: Connection | None = None
+        self._joined_on: Connection | None = None
         self._active = False
         self._cursor = _Cursor(None)
-        # A cursor is served only once it is read, since nobody may want the one left from an earlier turn.
-        self._asked: _Cursor | None = None
+        # The broker is asked to fill a cursor only after `read` has been called on it, because a cursor left from an
+        # earlier assignment may never be used.
+        self._requested: _Cursor | None = None
         self._served: _Cursor | None = None
         self._reader_id = 0
         self._first_chunk = False
-        self._spoilt = False
+        self._reader_invalid = False
         self._credit_owed = 0
 
     @property
     def working(self) -> bool:
-        return self._bid_on is not None and self._bid_on is self.connection
+        return self._joined_on is not None and self._joined_on is self.connection
 
-    async def bid(self) -> None:
-        """Join the end of the partition's line of consumers."""
+    async def join_group(self) -> None:
+        """Join the partition's consumer group, as its last member."""
         if connection := self.connection:
             group = {"single-active-consumer": "true", "name": "mastwatch-workers", "super-stream": self._stream.name}
             start = schema.OffsetSpec.from_params(OffsetType.NEXT, None)
             try:
-                await connection.subscribe(self._name, TURN_ID, start, 0, group)
+                await connection.subscribe(self._name, ASSIGNMENT_ID, start, 0, group)
             except Exception as error:
                 connection.fail(explain(error))
             else:
-                self._bid_on = connection
+                self._joined_on = connection
 
     def assigned(self) -> bool:
         return self._active
@@ -114,45 +120,45 @@ class StreamSubscription(Link):
         while cursor.messages and cursor.bytes_out < until:
             messages.append(cursor.messages.popleft())
             cursor.bytes_out += len(messages[-1][1])
-        if self._active and (self._asked is not cursor or self._credit_owed >= CREDIT_STEP):
-            self._asked = cursor
+        if self._active and (self._requested is not cursor or self._credit_owed >= CREDIT_STEP):
+            self._requested = cursor
             self._loop.call_soon_threadsafe(self._changed.set)
         return messages, not cursor.messages
 
     async def _open(self, connection: Connection) -> None:
-        async def on_turn(frame: schema.ConsumerUpdateResponse) -> None:
-            self._active, self._asked = bool(frame.active), None
+        async def on_assignment(frame: schema.ConsumerUpdateResponse) -> None:
+            self._active, self._requested = bool(frame.active), None
             self._changed.set()
             await connection.consumer_update(frame.correlation_id, OffsetSpecification(OffsetType.NEXT, 0))
             self._wake()
 
         async def on_chunk(frame: schema.Deliver) -> None:
-            if frame.subscription_id == self._reader_id and self._served and not self._spoilt:
+            if frame.subscription_id == self._reader_id and self._served and not self._reader_invalid:
                 try:
                     self._take(self._served, frame)
                 except Exception as error:
-                    # rstream would go on to the next chunk, and leave a hole.
-                    self._spoilt = True
+                    # Otherwise rstream would continue with the next chunk, and this chunk's messages would be skipped.
+                    self._reader_invalid = True
                     connection.fail(f"a chunk could not be read ({type(error).__name__})")
                 await self._grant_credit(connection)
 
-        connection.add_handler(schema.ConsumerUpdateResponse, on_turn)
-        connection.add_handler(schema.Deliver, on_chunk, name=str(TURN_ID))
-        await connection.run_queue_listener_task(TURN_ID, on_chunk)
+        connection.add_handler(schema.ConsumerUpdateResponse, on_assignment)
+        connection.add_handler(schema.Deliver, on_chunk, name=str(ASSIGNMENT_ID))
+        await connection.run_queue_listener_task(ASSIGNMENT_ID, on_chunk)
 
     async def _adjust(self, connection: Connection) -> None:
-        if self._served and (self._spoilt or self._served is not self._asked):
+        if self._served and (self._reader_invalid or self._served is not self._requested):
             self._served, self._credit_owed = None, 0
             await connection.unsubscribe(self._reader_id)
-        if self._active and self._asked and not self._served:
-            # A new id, so that chunks still on their way to the old reader are not taken for this one's.
+        if self._active and self._requested and not self._served:
+            # Each reader gets a new id, so that chunks still in flight to the old reader are not mistaken for its own.
             self._reader_id = self._reader_id % READER_IDS + 1
-            self._served, self._first_chunk, self._spoilt = self._asked, True, False
+            self._served, self._first_chunk, self._reader_invalid = self._requested, True, False
             await connection.subscribe(self._name, self._reader_id, self._served.start(), CHUNK_CREDIT)
         await self._grant_credit(connection)
 
     def _closed(self) -> None:
-        self._active, self._asked, self._served, self._credit_owed = False, None, None, 0
+        self._active, self._requested, self._served, self._credit_owed = False, None, None, 0
 
     async def _grant_credit(self, connection: Connection) -> None:
         if self._served and self._credit_owed >= CREDIT_STEP and not self._served.full:
@@ -171,9 +177,9 @@ class StreamSubscription(Link):
                 skip = -missing
             elif missing < 0:
                 self._metrics.resets.inc()
-                logger.warning("%s has been replaced or has lost its tail; reading on by time", self._name)
+                logger.warning("%s was replaced or lost its latest messages; resuming by timestamp", self._name)
                 cursor.by_time = True
-                self._spoilt = True
+                self._reader_invalid = True
                 self._changed.set()
                 return
             elif missing > 0:
