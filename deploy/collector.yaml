@@ -15,11 +15,11 @@ exporters:
     headers:
       Authorization: Bearer ${env:MASTWATCH_INGEST_TOKEN}
     sending_queue:
-      # One at a time keeps a run's spans in order.
+      # Sending one request at a time keeps a run's spans in order.
       num_consumers: 1
 
 service:
-  # Pipelines of their own, so that your sampling and your filters take nothing away from mastwatch.
+  # Separate pipelines keep your sampling and filters from removing spans that mastwatch needs.
   pipelines:
     traces/mastwatch:
       receivers: [otlp]

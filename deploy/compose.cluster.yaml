@@ -60,7 +60,7 @@ services:
   rabbitmq:
     image: rabbitmq:4.2
     restart: unless-stopped
-    # It files its data under its host name.
+    # RabbitMQ stores its data under its host name, so the name must not change.
     hostname: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: mastwatch

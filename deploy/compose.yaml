@@ -27,7 +27,7 @@ services:
       MASTWATCH_JUDGE__ENABLED: ${MASTWATCH_JUDGE__ENABLED:-}
       MASTWATCH_JUDGE__API_KEY: ${MASTWATCH_JUDGE__API_KEY:-}
     volumes:
-      # The folder, because a mounted file goes stale when an editor replaces it.
+      # The folder is mounted because a mounted file goes stale when an editor replaces it.
       - ./config:/etc/mastwatch:ro
       - mastwatch:/data
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]

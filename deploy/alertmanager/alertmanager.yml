@@ -3,31 +3,31 @@ templates:
 
 route:
   receiver: chat
-  # Not by run and not by source: all the runs that are stuck on one tool, and both ways of hearing of them, are one
-  # group, and so one PagerDuty incident.
+  # Grouping leaves out the run and the source. All runs that are stuck on one tool are therefore one group, and one
+  # PagerDuty incident, whether the alert came from mastwatch or from Prometheus.
   group_by: [alertname, service, tool]
   group_wait: 30s
   group_interval: 5m
   repeat_interval: 12h
   routes:
-    # Each test page is its own group, or a second one would wait out the first one's group_interval.
+    # Each test alert is its own group. Otherwise a second one would wait for the first one's group_interval.
     - matchers: [alertname = MastwatchTestPage]
       receiver: pager
       group_by: [alertname, run_id]
       group_wait: 0s
     - matchers: [severity = page]
       receiver: pager
-      # Long enough for the runs that hit one broken tool to gather. An alert that ends before its group's next
-      # notification reaches nobody, so mastwatch keeps each page firing for `alerts.hold_seconds`, which must be
+      # This is long enough to collect the runs that hit one broken tool. An alert that ends before its group's next
+      # notification reaches nobody, so mastwatch keeps each alert firing for `alerts.hold_seconds`, which must be
       # longer than this and than group_interval.
       group_wait: 10s
       repeat_interval: 4h
-    # A new or regressed issue is news once. That its alert expires is not.
+    # A new or regressed issue is announced once, with no message when its alert expires.
     - matchers: [severity = info]
       receiver: notices
 
 inhibit_rules:
-  # The rule fires as soon as any push fails, also for loops whose pages got through before.
+  # The Prometheus rule fires when any push fails, even for loops whose alerts were already delivered.
   - source_matchers: [alertname =~ Mastwatch.*, source = direct]
     target_matchers: [alertname =~ Mastwatch.*, source != direct]
     equal: [alertname, service, tool]

@@ -70,7 +70,7 @@ def _error_share(counter: str) -> str:
 
 def _now() -> list[Panel]:
     looping = f"mastwatch_looping_runs{{{SERVICE}}}"
-    # A service has no series while nothing loops, and no series at all must not read as zero.
+    # A service has no series while nothing loops, so zero is filled in, but only while mastwatch is being scraped.
     zero = '0 * sum(mastwatch_live_runs{job="$job"})'
     return [
         number("Looping now", "Muted runs included.", f"sum({looping}) or {zero}", red_from=1),
@@ -82,7 +82,7 @@ def _now() -> list[Panel]:
             share(_in_range("runs_failing", RELEASE), _in_range("runs", RELEASE), ""),
             SHARE,
         ),
-        number("Pages", "In the time range.", _in_range("pages", SERVICE)),
+        number("Alerts", "In the time range.", _in_range("pages", SERVICE)),
         number("Tokens wasted", "Spent without progress in the time range.", _in_range("tokens_wasted", SERVICE)),
         ranking(
             "What is looping",
@@ -106,7 +106,7 @@ def _rates() -> list[Panel]:
         ),
         graph(
             "By mode, found by the judge",
-            f"The share of the sampled runs that it could tell about. Empty while the judge is off. {HOURLY}",
+            f"The share of the sampled runs that got a verdict. Empty while the judge is off. {HOURLY}",
             {"{{mode}} {{name}}": _named(_mode_share("judge", "mode"))},
             SHARE,
         ),
@@ -166,7 +166,7 @@ def _money() -> list[Panel]:
         number("Share of dollars wasted", "Empty while no price is known.", share(wasted, spent, ""), SHARE, span=6),
         number(
             "Calls with no price",
-            "No dollar figure includes these. Give their models' prices in the settings.",
+            "No dollar amount includes these calls. Give their models' prices in the settings.",
             _in_range("usage_unpriced_calls", SERVICE),
             span=6,
         ),
@@ -182,7 +182,7 @@ def _money() -> list[Panel]:
 
 def _usage() -> list[Panel]:
     model, tool = "service, agent, model", "service, agent, tool"
-    led_to = "What the model calls that led to the tool used."
+    led_to = "Each tool is charged for the model calls that led to it."
 
     def table(title: str, about: str, query: str, by: str, value: str, unit: str = "short") -> Panel:
         return ranking(title, f"{about} In the time range.", query, by.split(", "), value, unit)
@@ -205,11 +205,11 @@ def _usage() -> list[Panel]:
 def _interventions() -> list[Panel]:
     return [
         number("Runs stopped", "By the guard or an operator, in the time range.", _in_range("stops", SERVICE), span=6),
-        number("Nudges", "The guard's, and operators' notes, in the time range.", _in_range("nudges", SERVICE), span=6),
+        number("Nudges", "Includes operators' notes. In the time range.", _in_range("nudges", SERVICE), span=6),
         number("Recovered after a nudge", "Loops, in the time range.", _in_range("nudge_recoveries", SERVICE), span=6),
         number(
             "Dollars saved",
-            "An estimate of what those loops would have cost.",
+            "An estimate of the cost avoided by nudges that ended a loop.",
             _amount("dollars_saved"),
             DOLLARS,
             span=6,
@@ -237,7 +237,7 @@ def _blame() -> list[Panel]:
     return [
         graph(
             "Provider faults and failing runs",
-            f"A provider's fault is no failure mode, and is in none of the rates above. {HOURLY}",
+            f"A provider's fault is not a failure mode, so it is left out of the rates above. {HOURLY}",
             {
                 "provider: {{kind}}": f"sum by (kind) ({recording.PROVIDER_FAULTS}{{{SERVICE}}})",
                 "agents: runs with a failure": f"sum({recording.FAILING}{{{SERVICE}}})",

@@ -1,6 +1,7 @@
 """The dashboard about mastwatch itself.
 
-What each process counts is summed. What each reads from the shared store is the same on all, so it takes max or min.
+Values that each process counts are summed. Values read from the shared store are the same on every process, so the
+queries take their max or min.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ def build() -> dict[str, Any]:
         "Now": _now(),
         "Ingest": _ingest(),
         "Analysis": _analysis(),
-        "Pages": _pages(),
+        "Alerts": _alerts(),
         "Second opinion": _second_opinion(),
         "Judge": _judge(),
         "Cluster": _cluster(),
@@ -38,9 +39,9 @@ def _counter(title: str, about: str, counter: str, *labels: str, span: int = 8) 
 def _now() -> list[Panel]:
     return [
         number("Processes up", "Those that answered the last scrape.", f"sum(up{JOB})"),
-        number("Processes down", "Those that did not.", f"sum(1 - up{JOB})", red_from=1),
+        number("Processes down", "Those that failed the last scrape.", f"sum(1 - up{JOB})", red_from=1),
         number("Live runs", "Capped by limits.live_runs.", f"sum(mastwatch_live_runs{JOB})"),
-        number("Pages waiting", "Over all targets. Updates about one cause wait for minutes.", f"sum({_waiting()})"),
+        number("Alerts waiting", "Over all targets. Updates about one cause wait for minutes.", f"sum({_waiting()})"),
         number(
             "Config refused",
             "Processes that refused the config file and run on the old settings.",
@@ -77,12 +78,12 @@ def _analysis() -> list[Panel]:
             "cps",
             8,
         ),
-        _counter("Dropped", "What was let go at a limit.", "dropped", "reason"),
+        _counter("Dropped", "Items dropped at a limit.", "dropped", "reason"),
         _counter("Errors", "The service's own failures. Its log has the details.", "errors", "cause"),
         _counter("Retention", "Deletions by size cut history short of retention.days.", "retention_deleted", "limit"),
         graph(
             "Self-check",
-            "Since the loop that the service sends itself each minute last came out as a page.",
+            "Time since the service last detected the test loop that it sends itself each minute.",
             {"age": f"max(mastwatch_self_check_age_seconds{JOB})"},
             "s",
         ),
@@ -94,7 +95,7 @@ def _waiting() -> str:
     return f"max by (target) (mastwatch_pending_deliveries{JOB})"
 
 
-def _pages() -> list[Panel]:
+def _alerts() -> list[Panel]:
     return [
         _counter("Deliveries", "A partial one missed a replica of Alertmanager.", "deliveries", "target", "outcome"),
         graph("Waiting for delivery", "Empty while no target is set.", {"{{target}}": _waiting()}, span=8),
@@ -127,10 +128,12 @@ def _judge() -> list[Panel]:
     }
     return [
         _counter("Checks", f"Any outcome but ok is the cause of a failure. {off}", "judge_checks", "outcome"),
-        _counter("Skipped checks", f"Due, and not made. {off}", "judge_skips", "reason"),
+        _counter("Skipped checks", f"Checks that were due and did not run. {off}", "judge_skips", "reason"),
         graph("Budget", f"It starts anew at 00:00 UTC. {off}", budget, DOLLARS, 8),
         _counter("Tokens", off, "judge_tokens", "kind"),
-        _counter("Dropped verdicts", f"Yeses that were not accepted. {off}", "judge_dropped_verdicts", "reason"),
+        _counter(
+            "Dropped verdicts", f"Positive verdicts that were rejected. {off}", "judge_dropped_verdicts", "reason"
+        ),
         graph("Queued checks", off, {"checks": f"sum(mastwatch_judge_queued_checks{JOB})"}, span=8),
     ]
 
@@ -142,16 +145,16 @@ def _cluster() -> list[Panel]:
         "owned": f"sum(mastwatch_cluster_owned_partitions{JOB})",
         "configured": f"max(mastwatch_cluster_partitions{JOB})",
     }
-    upsets = {
+    disruptions = {
         name.replace("_", " "): f"sum(increase(mastwatch_cluster_{name}_total{JOB}[5m]))"
         for name in ("takeovers", "lost_batches", "stream_resets", "cut_spans")
     }
     lag = f"max by (partition) (mastwatch_cluster_lag_seconds{JOB})"
     return [
-        graph("Lag", f"The age of the newest thing analysed. {single}", {"{{partition}}": lag}, "s"),
+        graph("Lag", f"The age of the newest message analysed. {single}", {"{{partition}}": lag}, "s"),
         graph("Partitions", f"Each needs one worker. {single}", owned),
         graph("Broker reachable", f"1 is yes. {single}", {"{{instance}}": f"mastwatch_cluster_broker_up{JOB}"}),
-        graph("Takeovers and losses", f"In the 5 minutes before each point. {single}", upsets),
+        graph("Takeovers and losses", f"In the 5 minutes before each point. {single}", disruptions),
     ]
 
 

@@ -42,7 +42,7 @@ def number(
 
 
 def graph(title: str, about: str, queries: dict[str, str], unit: str = "short", span: int = 12) -> timeseries.Panel:
-    """`queries` is by legend."""
+    """Return a time-series panel. `queries` maps each legend to its query."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(common_model.LegendDisplayMode.LIST)
     tooltip = common.VizTooltipOptions().mode(common_model.TooltipDisplayMode.MULTI)
     panel = (
@@ -79,7 +79,7 @@ def ranking(
         .with_target(_query(query).format(PromQueryFormat.TABLE).instant())
         .with_transformation(model.DataTransformerConfig(id_val="organize", options=layout))
         .sort_by([common.TableSortByFieldState().display_name(value).desc(True)])
-        # On the value alone, or the mode "1.3" would be shown as a percentage too.
+        # The unit applies only to the value column. Otherwise the mode "1.3" would be shown as a percentage too.
         .override_by_name(value, [model.DynamicConfigValue(id_val="unit", value=unit)])
     )
 

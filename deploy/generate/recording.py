@@ -73,7 +73,7 @@ def _counts() -> list[dict[str, Any]]:
         _hourly(PROVIDER_FAULTS, "provider_faults"),
         _hourly(AFFECTED, "runs_affected", "rules"),
         _rule(CHECKED, f'{RUNS} + {each_mode} () 0 * {AFFECTED}{{found_by="rules"}}', "rules"),
-        # The judge sees a random sample, and a run that it could not tell about is in neither count.
+        # The judge sees a random sample. A run on which it reached no verdict counts as neither checked nor affected.
         _hourly(JUDGED, "judge_sampled_runs"),
         _hourly(UNKNOWN, "judge_sampled_runs_unknown"),
         _hourly(AFFECTED, "judge_sampled_runs_affected", "judge"),

@@ -173,7 +173,7 @@ def test_the_failure_modes_are_those_of_the_runs_that_were_sent(watched):
     def shop(title, **chosen):
         return {name: value for name, value in watched.shown(MODES, title, service="shop", **chosen).items() if value}
 
-    assert shop("Looping now") == shop("Pages") == {"": LOOPING}
+    assert shop("Looping now") == shop("Alerts") == {"": LOOPING}
     assert shop("Looping runs") == {"shop": LOOPING}
     assert shop("What is looping") == {"shop get_order false": LOOPING}
     assert shop("Runs") == {"": 20}
@@ -217,7 +217,7 @@ def test_what_processes_share_is_counted_once(watched):
     assert watched.number(HEALTH, "Processes up") == len(watched.nodes)
     assert watched.number(HEALTH, "Live runs") == LOOPING
     assert watched.shown(HEALTH, "Waiting for delivery")["webhook"] == LOOPING
-    wait(lambda: watched.number(HEALTH, "Pages waiting") == LOOPING)
+    wait(lambda: watched.number(HEALTH, "Alerts waiting") == LOOPING)
     assert 4 < watched.shown(HEALTH, "Budget")["left today"] < 5
     if watched.clustered:
         receivers, workers = watched.nodes[:2], watched.nodes[2:]

@@ -44,7 +44,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
-          # No CPU limit: throttling would delay pages.
+          # There is no CPU limit, because throttling would delay alerts.
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 2Gi}

@@ -1,4 +1,4 @@
-# Not a ServiceMonitor: that would miss the workers, and its `service` label would displace the metrics' own.
+# A ServiceMonitor would miss the workers, and its `service` label would replace the metrics' own.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

@@ -276,7 +276,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: Spans wait over 15 s to be analysed, and pages are as late.
+        summary: Spans wait over 15 s to be analysed, so alerts are delayed as long.
         runbook: docs/runbook.md#mastwatchanalysislagging
     - alert: MastwatchRefusingSpans
       expr: |
@@ -332,7 +332,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: mastwatch cannot deliver pages to its {{ $labels.target }} target.
+        summary: mastwatch cannot deliver alerts to its {{ $labels.target }} target.
         runbook: docs/runbook.md#mastwatchdeliveryfailing
     - alert: MastwatchStoreRepaired
       expr: |
@@ -369,7 +369,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The slowest partition is {{ $value | humanizeDuration }} behind, and its pages are as late.
+        summary: The slowest partition is {{ $value | humanizeDuration }} behind, so its alerts are delayed as long.
         runbook: docs/runbook.md#mastwatchclusterlagging
     - alert: MastwatchBrokerUnreachable
       expr: mastwatch_cluster_broker_up == 0

@@ -1,11 +1,11 @@
-# `severity: page` wakes someone: a run is burning money, or nobody would be told if one were. The rest can wait.
+# `severity: page` is for a run that is wasting money, or for a fault that would hide such a run. The rest can wait.
 groups:
   - name: mastwatch-agents
     rules:
-      # The fallback for mastwatch's own push, so it holds back while that demonstrably works: a firing page is
-      # pushed again every minute, and nothing waits or was given up. Inhibition alone would not do, because this
-      # alert outlives the pushed one by a scrape and would then notify. The gauge shows a page for at least
-      # five minutes, so a loop that ends between two scrapes still fires this.
+      # This is the fallback for mastwatch's own push to Alertmanager, so it does not fire while the push works: there
+      # are recent deliveries (a firing alert is pushed every minute), and none is pending or dropped. Inhibition alone
+      # is not enough, because this alert outlasts the pushed one by a scrape and would then notify. The gauge counts an
+      # alert for at least five minutes, so a loop that ends between two scrapes still fires this.
       - alert: MastwatchRunLooping
         expr: |
           sum by (job, service, tool) (mastwatch_firing_pages{cause="loop"}) > 0
@@ -91,7 +91,8 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the judge's checks fail."
           runbook: docs/runbook.md#mastwatchjudgefailing
 
-      # The budget's gauge never quite reaches zero, since a call's worst case must fit in it.
+      # This counts skips because the budget's gauge never reaches zero: checks stop once a call's worst case exceeds
+      # it.
       - alert: MastwatchJudgeOutOfBudget
         expr: sum by (job) (increase(mastwatch_judge_skips_total{reason="budget"}[1h])) > 0
         labels:
@@ -134,9 +135,9 @@ groups:
           summary: Prometheus cannot reach {{ $labels.instance }}. The cluster's other nodes answer.
           runbook: docs/runbook.md#mastwatchnodedown
 
-      # One page for every way of being up and not watching: spans are offered and none is read, a partition has
-      # fallen far behind, one has no worker (and so reports no lag), or the loop that the service sends itself has
-      # failed to come out as a page three times running.
+      # One alert covers every way of being up but not analysing: spans arrive and none is read, a partition is far
+      # behind, a partition has no worker (and so reports no lag), or the service has failed to detect its own test loop
+      # three times in a row.
       - alert: MastwatchAnalysisStalled
         expr: |
           (
@@ -164,7 +165,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Spans wait over 15 s to be analysed, and pages are as late.
+          summary: Spans wait over 15 s to be analysed, so alerts are delayed as long.
           runbook: docs/runbook.md#mastwatchanalysislagging
 
       - alert: MastwatchRefusingSpans
@@ -178,7 +179,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of OTLP requests are refused as {{ $labels.outcome }}."
           runbook: docs/runbook.md#mastwatchrefusingspans
 
-      # The other reasons cost detail in the metrics, or were asked for, and hide no loop.
+      # The excluded reasons only lose detail in the metrics, or follow from a deletion, so they cannot hide a loop.
       - alert: MastwatchDropping
         expr: |
           sum by (job, reason) (
@@ -217,7 +218,7 @@ groups:
           summary: No agent's spans have arrived for two hours, though they did at this time yesterday.
           runbook: docs/runbook.md#mastwatchnospans
 
-      # Not a page: the loop behind an undelivered page fires MastwatchRunLooping, and that wakes someone.
+      # This is only a warning, because the loop behind an undelivered alert also fires MastwatchRunLooping above.
       - alert: MastwatchDeliveryFailing
         expr: |
           sum by (job, target) (increase(mastwatch_deliveries_total{outcome="failed"}[5m])) > 0
@@ -228,7 +229,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: mastwatch cannot deliver pages to its {{ $labels.target }} target.
+          summary: mastwatch cannot deliver alerts to its {{ $labels.target }} target.
           runbook: docs/runbook.md#mastwatchdeliveryfailing
 
       # A repair at start-up is counted before the first scrape, where `increase` would miss it.
@@ -271,7 +272,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The slowest partition is {{ $value | humanizeDuration }} behind, and its pages are as late.
+          summary: The slowest partition is {{ $value | humanizeDuration }} behind, so its alerts are delayed as long.
           runbook: docs/runbook.md#mastwatchclusterlagging
 
       - alert: MastwatchBrokerUnreachable

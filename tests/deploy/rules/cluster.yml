@@ -33,7 +33,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: mastwatch, severity: warning}
             exp_annotations:
-              summary: The slowest partition is 1m 30s behind, and its pages are as late.
+              summary: The slowest partition is 1m 30s behind, so its alerts are delayed as long.
               runbook: docs/runbook.md#mastwatchclusterlagging
       - {alertname: MastwatchClusterLagging, eval_time: 10m}
 

@@ -111,7 +111,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: mastwatch, target: alertmanager, severity: warning}
             exp_annotations:
-              summary: mastwatch cannot deliver pages to its alertmanager target.
+              summary: mastwatch cannot deliver alerts to its alertmanager target.
               runbook: docs/runbook.md#mastwatchdeliveryfailing
       - {alertname: MastwatchDeliveryFailing, eval_time: 19m}
 
@@ -167,7 +167,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: mastwatch, severity: warning}
             exp_annotations:
-              summary: Spans wait over 15 s to be analysed, and pages are as late.
+              summary: Spans wait over 15 s to be analysed, so alerts are delayed as long.
               runbook: docs/runbook.md#mastwatchanalysislagging
       - {alertname: MastwatchAnalysisLagging, eval_time: 31m}
 
@@ -269,11 +269,11 @@ tests:
         exp_alerts:
           - exp_labels: {job: mastwatch, severity: warning, target: webhook}
             exp_annotations:
-              summary: mastwatch cannot deliver pages to its webhook target.
+              summary: mastwatch cannot deliver alerts to its webhook target.
               runbook: docs/runbook.md#mastwatchdeliveryfailing
           - exp_labels: {job: mastwatch, severity: warning, target: slack}
             exp_annotations:
-              summary: mastwatch cannot deliver pages to its slack target.
+              summary: mastwatch cannot deliver alerts to its slack target.
               runbook: docs/runbook.md#mastwatchdeliveryfailing
       - {alertname: MastwatchDeliveryFailing, eval_time: 36m}
 
