@@ -1,4 +1,4 @@
-"""A thread that repeats one task, and outlives the task's failures."""
+"""A background thread that repeats one task, and keeps running when the task fails."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ logger = logging.getLogger("mastwatch")
 
 
 class Background:
-    """Runs `task` every `pause` seconds, or sooner when woken. With `last_round`, once more on stopping."""
+    """Runs `task` every `pause` seconds, or sooner when woken. With `last_round`, it runs once more on stopping."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Maps that cannot grow for ever."""
+"""Maps with a size limit, which drop their oldest entries."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Table(Generic[K, V]):
         entries.pop(key, None)
         entries[key] = now, value
         if len(entries) > self.limit:
-            # Another thread may change the dict meanwhile. The next write then makes up for it.
+            # Another thread may change the dict during this loop. If so, the next `put` evicts the excess.
             with suppress(LookupError, RuntimeError):
                 while len(entries) > self.limit:
                     oldest, _ = self.oldest()
@@ -69,7 +69,7 @@ class Table(Generic[K, V]):
         while front and self._entries.get(front[-1][0]) is not front[-1][1]:
             front.pop()
         if not front:
-            # A dict finds its first entry by passing every deleted one, so one look serves many calls.
+            # To find its first entry, a dict scans past every deleted one, so several entries are cached at once.
             front += reversed(list(islice(self._entries.items(), _FRONT_ENTRIES)))
         key, (when, _) = front[-1]
         return key, when

@@ -22,25 +22,25 @@ from __future__ import annotations
 
 SCOPE = "mastwatch"
 VERSION = "0.3.0"
-"""Of both distributions, `mastwatch` and `mastwatch-client`."""
+"""The version of both distributions, `mastwatch` and `mastwatch-client`."""
 
 KIND = "mastwatch.kind"
 """The event's kind. Its presence marks a span as ours."""
 SERVICE = "mastwatch.service"
-"""The service that began the run, which a later process of the same run repeats."""
+"""The service that began the run. A process that resumes the run sends the same name."""
 EXECUTION = "mastwatch.execution"
 """On another instrumentor's span, it says that a hook has read the span and reported its steps."""
 TO = "mastwatch.to"
 INPUT_SIZE = "mastwatch.input_size"
 OUTPUT_SIZE = "mastwatch.output_size"
 FINGERPRINT = "mastwatch.fingerprint"
-"""Base64."""
+"""The event's fingerprint, in base64."""
 STOPPABLE = "mastwatch.stoppable"
 STOPPED_BY = "mastwatch.stopped_by"
 RESUMED = "mastwatch.resumed"
 IDENTICAL_CALLS_WAITING = "mastwatch.identical_calls_waiting"
 CONVERSATION = "mastwatch.conversation"
-"""The GenAI conventions' own attribute already holds the run's name."""
+"""The conversation's id. `gen_ai.conversation.id` cannot hold it, because that attribute holds the run's name."""
 USER = "user.id"
 TAGS = "mastwatch.tags"
 CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
@@ -52,11 +52,11 @@ DROPPED = "mastwatch.dropped"
 HOST_TRACE = "mastwatch.host_trace_id"
 """The hex id of the host's own trace, if one was active: another instrumentor reports the same calls there."""
 TRACE = "mastwatch.trace_id"
-"""The hex id of the trace that a step was read from. Unlike `HOST_TRACE`, it claims nothing of that trace."""
+"""The hex id of the trace that a step was read from. Unlike `HOST_TRACE`, it does not hide that trace's spans."""
 
 STOPS_PATH = "/v1/stops"
-"""POST `{"runs": [run id, ...]}` with the sending token; the answer is `{"stop": {run id: reason}}`.
+"""POST `{"runs": [run id, ...]}` with the sending token; the response is `{"stop": {run id: reason}}`.
 
-The answer may also hold `"notes": {run id: [{"id", "text"}, ...]}`, each until a request lists its id in
+The response may also hold `"notes": {run id: [{"id", "text"}, ...]}`, each until a request lists its id in
 `"delivered"`. A guard sends `"services": [name, ...]`, and gets their `"overrides"` and `"silences"`, if any.
 """

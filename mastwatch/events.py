@@ -39,7 +39,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     execution: str = ""
     release: str = ""
     conversation: str = ""
-    """The thread or session that the run is one turn of. This and the next three may come on any event of the run."""
+    """The thread or session that the run is one turn of. It, `user`, `tags` and `trace_id` may be on any event."""
     user: str = ""
     tags: tuple[str, ...] = ()
     trace_id: str = ""
@@ -72,7 +72,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    """Both are part of `input_tokens`."""
+    """Cache reads and cache writes are both included in `input_tokens`."""
     cache_write_1h_tokens: int = 0
     """The part of `cache_write_tokens` that is cached for an hour, which costs more."""
     reasoning_tokens: int = 0
@@ -85,17 +85,17 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Characters in a model's reply, tool calls included. The reply's text is its own `message` event."""
     stop_reason: str | None = None
     fingerprint: bytes | None = None
-    """Stands in for `text`, `args` and `result` when the sender keeps its text to itself."""
+    """Replaces `text`, `args` and `result` when the sender is set not to send text."""
     stoppable: bool = False
     """The sender listens for an operator's request to stop this run."""
     quiet_for: float | None = None
-    """In an export: the seconds after this event in which nothing came, where an open call was found hung in them."""
+    """Set in an export if an open call was reported as hung after this event: the seconds in which no event came."""
     stopped_by: Literal["guard", "operator"] | None = None
-    """On the `run_end` of a run that was stopped, which is no failure of its own."""
+    """Set on the `run_end` of a run that was stopped. Being stopped does not count as the run failing."""
     resumed: bool = False
     """On `run_end`: the run's latest pause has been answered, so it is over even if it took no step after that."""
     identical_calls_waiting: int = 0
-    """On a tool's `call_start`: the sender's calls with the same arguments that are waiting, each for the next."""
+    """On a tool's `call_start`: how many calls with the same arguments are open, each waiting for the next one."""
 
 
 def stable_id(*parts: str) -> str:
@@ -115,18 +115,19 @@ def _describe(value: object) -> str:
     """Write an object that JSON has no form for."""
     kind = type(value)
     if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__ and (state := object.__getstate__(value)):
-        # Its own text is only an address, which the next object may be given too. Its fields may be private.
+        # The default repr is only an address, which a later object may reuse. The fields may be private, so they are
+        # hashed.
         return f"<{kind.__name__} {stable_id(repr(state))}>"
     text = str(value)
     if f"{id(value):x}" in text.lower() and not callable(value):
-        # Nothing of its content shows, as with a buffer or an iterator, so it must not equal anything.
+        # The text shows none of the content, as with a buffer or an iterator, so it must not equal any other.
         return f"<{kind.__name__} {os.urandom(8).hex()}>"
     return text
 
 
 def _builtin(value: object) -> object:
     if isinstance(value, _BYTES):
-        # As text, since the redactor cannot see into base64.
+        # Bytes are written as text, because the redactor cannot find secrets in base64.
         return bytes(value).decode(errors="backslashreplace")
     if isinstance(value, set | frozenset):
         return sorted(value, key=_standard_json.encode)
@@ -163,7 +164,7 @@ def as_text(value: object) -> str | None:
 
 
 def object_as_text(value: object) -> str | None:
-    """Write any Python value. One that cannot be written gives `None`, which equals nothing."""
+    """Return any Python value as JSON text, or `None` (meaning "not captured") if it cannot be encoded."""
     try:
         try:
             return str(_builtin(value)) if isinstance(value, _BYTES) else _standard_json.encode(value)
@@ -174,7 +175,7 @@ def object_as_text(value: object) -> str | None:
 
 
 def as_value(text: str | None) -> object:
-    """Return the object or array that `text` spells in JSON, else `text` itself."""
+    """Return the parsed value if `text` is a JSON object or array, and otherwise `text` itself."""
     if text is None or not text.lstrip().startswith(("{", "[")):
         return text
     try:
@@ -185,5 +186,5 @@ def as_value(text: str | None) -> object:
 
 
 def canonical_args(value: object) -> str | None:
-    """Spell arguments one way, whether they came as a value or as JSON text with any spacing and key order."""
+    """Return arguments in one canonical form, from a value or from JSON text with any spacing and key order."""
     return as_text(as_value(value) if isinstance(value, str) else value)

@@ -48,22 +48,22 @@ class Signal(msgspec.Struct, kw_only=True):
     likeness: Likeness = "same"
     """In a loop of calls, how alike the results of the counted calls are."""
     first_event: int | None = None
-    """Where the stretch that this is about began."""
+    """The index of the first event of the loop or other problem."""
     since: float | None = None
     tokens_wasted: int = 0
     tokens_per_minute: float | None = None
     dollars_wasted: float | None = None
     dollars_per_hour: float | None = None
     lasts: float | None = None
-    """A page about many runs outlives its own run. It fires until this many seconds pass with no more of them."""
+    """For a finding about many runs: its alert fires until this many seconds pass with no further such run."""
     confidence: float | None = None
     reasoning: str | None = None
     muted: Muted | None = None
-    """Why a finding of severity `page` wakes nobody."""
+    """Why a finding of severity `page` sends no alert."""
 
 
 class Finding(Signal, kw_only=True):
-    """A signal, placed in its run. The field names are public and stored."""
+    """A signal with its id and its run. The field names are public and stored."""
 
     id: str
     run: str
@@ -75,4 +75,4 @@ class Finding(Signal, kw_only=True):
     """The 0-based index, within the run, of the event at which this was raised."""
     time: float | None = None
     incident: int | None = None
-    """On a page, which of the run's incidents it opened, from 1."""
+    """On a finding of severity `page`: the number of the incident that it opened in its run, counting from 1."""

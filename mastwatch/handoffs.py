@@ -1,4 +1,4 @@
-"""Tell a handoff from a tool call. Frameworks report both as tools, by naming custom."""
+"""Tell a handoff from a tool call. Frameworks report both as tool calls, and a handoff follows a naming convention."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ def is_handoff_name(tool: str | None) -> bool:
 
 
 def mark_handoff(event: Event) -> None:
-    """Turn a finished `tool` event into a `handoff` if that is what it was. Only its sender can if it hid the text."""
+    """Turn a finished `tool` event into a `handoff` if its name and arguments show that it was one.
+
+    An event with a fingerprint has no arguments to check, so its sender must call this before it removes them.
+    """
     named = _NAME.fullmatch(event.tool or "")
     if named is None or event.error or event.kind != "tool" or event.fingerprint:
         return

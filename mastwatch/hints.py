@@ -1,7 +1,7 @@
-"""The only words that mastwatch knows.
+"""All of the word lists and phrase patterns that the detectors use.
 
-They serve warnings that are about words, such as a greeting or a claim of success, and the names of patterns. No
-measure or score reads them, and no page waits for one. Patience reads a stated length of time.
+They are used for warnings that are about wording, such as a greeting or a claim of success, for naming patterns, and
+for reading a stated waiting time. The loop model does not use them, and no alert depends on one matching.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ REFUSAL = 1 << 13
 FAILURE = 1 << 15
 CLAIM = 1 << 17
 
-# A text says what it is in its first lines. Further on, these words are only data.
+# Only the start of a text is searched, because further on these words are usually part of the data.
 _HEAD_CHARS = 400
 
 
@@ -84,7 +84,7 @@ def all_in(text: str) -> int:
 
 @lru_cache(maxsize=2048)
 def effect_of(tool: str) -> str | None:
-    """Guess from a tool's name whether it `adds` something, so that twice is twice the effect, or `changes` it."""
+    """Guess a tool's effect from its name: `adds` if a second call doubles the effect, `changes` for other writes."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool).lower()
     match = None if _READS.match(name) else _WRITES.match(re.sub(r"(?<=[一-龥]{2})", "_", name))
     return match and ("adds" if match[1] else "changes")
@@ -123,7 +123,7 @@ def stutter(text: str) -> int:
         period = start - text.rfind(probe, 0, start + 39)
         if not 0 < period <= start:
             continue
-        # Rules, borders and rows of zeros repeat by nature, but one symbol does not for a whole page.
+        # Rules, borders and rows of zeros repeat normally, so they count only as a very long run of one symbol.
         wordy = sum(map(str.isalpha, probe)) >= 12
         if not wordy and (period > 1 or probe[0].isspace()):
             continue

@@ -41,7 +41,7 @@ def objects(value: object) -> list[dict[str, Any]]:
 
 
 def digest(*parts: str) -> str:
-    """Return a quick hash for comparing texts. An id that is shown or routed by is a `stable_id`."""
+    """Return a fast hash for comparing texts. Use `stable_id` for an id that is shown or used for routing."""
     return xxh3_64_hexdigest("\x1f".join(parts).encode("utf-8", "surrogatepass"))
 
 
@@ -64,12 +64,12 @@ def tags(value: object) -> tuple[str, ...]:
 
 
 def parsed(value: object) -> Any:
-    """Return what JSON text spells. Other text, and any other value, comes back as it is."""
+    """Parse JSON text. Any other text or value is returned as it is."""
     if isinstance(value, str):
         try:
             return _decode(value)
         except ValueError:
-            # Only the standard parser takes NaN, and the half of an emoji that JavaScript's `slice` leaves.
+            # Only the standard parser accepts NaN, and the unpaired surrogates that JavaScript's `slice` leaves.
             if value.startswith(("[", "{", '"')):
                 with contextlib.suppress(ValueError, RecursionError):
                     return json.loads(value)

@@ -1,4 +1,4 @@
-"""Numbers and times, spelt one way everywhere."""
+"""Format numbers and times for people, the same way everywhere."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Never rounds something to nothing, or nearly all to all."""
+    """Format a share as a percentage, without rounding a small share to 0% or a large one to 100%."""
     if 0 < share < 0.0005:
         return "<0.1%"
     if 0.9995 <= share < 1:
@@ -19,7 +19,7 @@ def percent(share: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    """Never rounds something to nothing."""
+    """Format an amount of dollars, without rounding a small amount to $0.00."""
     if 0 < amount < 0.01:
         return "<$0.0001" if amount < 0.0001 else f"${amount:.4f}"
     return f"${amount:,.2f}" if amount < 1000 else f"${amount:,.0f}"

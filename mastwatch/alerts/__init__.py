@@ -1,1 +1,1 @@
-"""Pages on their way out: what they say, where they go, and retrying."""
+"""Outgoing alerts: their content, their targets, and their delivery and retries."""

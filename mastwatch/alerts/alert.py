@@ -1,4 +1,4 @@
-"""What mastwatch tells people, as alerts in Alertmanager's terms."""
+"""Build alerts, each with labels and annotations as in Alertmanager."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ LINKED_RUNS = 5
 
 
 class Alert(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A stored format: add fields with defaults, and never rename one."""
+    """One alert, or its resolution. This is a stored format: add fields with defaults, and never rename one."""
 
     labels: dict[str, str]
     annotations: dict[str, str]
@@ -36,7 +36,7 @@ class Alert(msgspec.Struct, kw_only=True, omit_defaults=True):
     ends: float | None = None
     """Set on a resolution."""
     reminder: bool = False
-    """Only keeps Alertmanager from forgetting a page that it already has."""
+    """Whether this repeats an alert that Alertmanager already has, to keep it from expiring there."""
     tools: list[str] = []
     """Every tool in the loop, since a silence may name any."""
 
@@ -46,7 +46,7 @@ class Alert(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def about_a_run(self) -> bool:
-        """Only such alerts come in floods, can be silenced, and are sure to be resolved."""
+        """Only alerts about a run can arrive in large numbers, can be silenced, and are always resolved."""
         return "incident" in self.labels
 
     @property
@@ -71,51 +71,52 @@ def timestamp(seconds: float) -> str:
 
 
 def alert_for(transition: Transition, base_url: str, *, trace_url: str | None = None, reminder: bool = False) -> Alert:
-    page, incident = transition.page, transition.incident
+    finding, incident = transition.page, transition.incident
     labels = {
-        "alertname": BUDGET_ALERT if page.detector == BUDGET else LOOPING_ALERT,
+        "alertname": BUDGET_ALERT if finding.detector == BUDGET else LOOPING_ALERT,
         "severity": "page",
-        "service": page.service,
-        "tool": page.tool,
-        "mode": page.mode,
-        "run_id": page.run_id,
-        # A page whose run had been deleted before it was raised has no number within that run.
-        "incident": str(page.incident or page.id),
+        "service": finding.service,
+        "tool": finding.tool,
+        "mode": finding.mode,
+        "run_id": finding.run_id,
+        # If the run was deleted before the finding was raised, there is no incident number, so the finding's id is
+        # used.
+        "incident": str(finding.incident or finding.id),
     }
     annotations = {
-        "summary": f"Run {page.run}: {incident.summary}" if page.run else incident.summary,
-        "run": page.run,
+        "summary": f"Run {finding.run}: {incident.summary}" if finding.run else incident.summary,
+        "run": finding.run,
         "runs": " ".join(f"{base_url}/runs/{run_id}" for run_id in incident.runs[-LINKED_RUNS:]),
-        "release": page.release,
+        "release": finding.release,
         "agents": ", ".join(incident.agents),
         "cycle": "; ".join(incident.cycle),
-        "pattern": page.pattern,
+        "pattern": finding.pattern,
         "count": str(incident.count),
         "since": timestamp(transition.since if incident.since is None else incident.since),
         "tokens_wasted": str(incident.tokens),
         "tokens_per_minute": "unknown" if incident.tokens_per_minute is None else f"{incident.tokens_per_minute:.0f}",
         "dollars_wasted": _dollars(incident.dollars),
         "dollars_per_hour": _dollars(incident.dollars_per_hour),
-        "failure_mode": MODES[page.mode].name if page.mode in MODES else None,
-        "fix": page.fix,
-        "finding": page.id,
+        "failure_mode": MODES[finding.mode].name if finding.mode in MODES else None,
+        "fix": finding.fix,
+        "finding": finding.id,
         "resolution": transition.resolution,
     }
-    if page.detector == BUDGET:
-        # Money over a budget may have been well spent.
+    if finding.detector == BUDGET:
+        # Spending over a budget is not necessarily waste, so the annotations about waste are left out.
         annotations |= dict.fromkeys(("count", "tokens_wasted", "tokens_per_minute", "dollars_wasted"))
     run = transition.run
-    link = f"{base_url}/runs/{page.run_id}" if run else f"{base_url}/runs?{urlencode({'service': page.service})}"
+    link = f"{base_url}/runs/{finding.run_id}" if run else f"{base_url}/runs?{urlencode({'service': finding.service})}"
     alert = _alert(labels, annotations, link, transition.since)
     if run and (trace := trace_link(trace_url, run)):
         alert.annotations["trace"] = trace
     alert.ends = transition.at if transition.resolution else None
-    alert.reminder, alert.tools = reminder, Incident.opened_by(page).tools
+    alert.reminder, alert.tools = reminder, Incident.opened_by(finding).tools
     return alert
 
 
 def issue_alert(issue: Issue, base_url: str, now: float) -> Alert:
-    """A notice: it is sent once and never resolved."""
+    """Return an informational alert about an issue. It is sent once and never resolved."""
     regressed = issue.state == "regressed"
     labels = {
         "alertname": REGRESSED_ALERT if regressed else NEW_ISSUE_ALERT,
@@ -123,7 +124,7 @@ def issue_alert(issue: Issue, base_url: str, now: float) -> Alert:
         "service": issue.service,
         "mode": issue.mode,
         "issue": issue.id,
-        # An issue that comes back a second time is news again, to receivers that drop repeats.
+        # The time makes each regression a distinct alert, so that receivers do not drop it as a duplicate.
         "noticed": timestamp(now),
     }
     annotations = {
@@ -136,7 +137,7 @@ def issue_alert(issue: Issue, base_url: str, now: float) -> Alert:
 
 def trial_alert(trial_id: str, base_url: str, now: float, service: str = "mastwatch") -> Alert:
     labels = {"alertname": TEST_ALERT, "severity": "page", "service": service, "run_id": trial_id}
-    return _alert(labels, {"summary": "This is a test page from mastwatch. Nothing is wrong."}, base_url, now)
+    return _alert(labels, {"summary": "This is a test alert from mastwatch. Nothing is wrong."}, base_url, now)
 
 
 def outage_alert(reason: str, base_url: str, now: float) -> Alert:
@@ -158,7 +159,7 @@ def _alert(labels: Mapping[str, str | None], annotations: Mapping[str, str | Non
 
 
 def _dollars(amount: float | None) -> str | None:
-    """A bare number, as the other figures are. A fraction of a cent must not read as nothing."""
+    """Format dollars as a bare number, like the other annotations, with enough digits for a fraction of a cent."""
     return None if amount is None else f"{amount:.{4 if 0 < amount < 0.1 else 2}f}"
 
 
@@ -167,5 +168,5 @@ def _labels_id(labels: Mapping[str, str]) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Receivers print annotations into mail, chat and terminals, where an agent's control characters would act."""
+    """Replace control characters, which could take effect when a receiver prints an agent's text, and cut it."""
     return "".join(char if char.isprintable() else " " for char in text[:MAX_ANNOTATION_CHARS])

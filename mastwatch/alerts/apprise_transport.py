@@ -6,7 +6,7 @@ import re
 from urllib.parse import quote
 
 from mastwatch.alerts.formats import MAX_LISTED, Notification, lines_of, links_of, title_of
-from mastwatch.alerts.transport import Answer
+from mastwatch.alerts.transport import SendResult
 from mastwatch.config import ConfigError
 
 # A chat service acts on `@everyone`, `<@123>`, `[words](url)` and bare URLs, whatever format Apprise is told to send.
@@ -45,11 +45,11 @@ class AppriseTransport:
         kind = "info" if is_notice else "failure" if notification.firing else "success"
         return {"title": _inert(title_of(notification)), "body": "\n\n".join(paragraphs), "kind": kind}
 
-    def send(self, message: dict[str, str]) -> Answer:
+    def send(self, message: dict[str, str]) -> SendResult:
         if self._apprise.notify(message["body"], message["title"], message["kind"], self._format):
-            return Answer()
+            return SendResult()
         # Apprise gives no status that could put the blame on one alert, so all of them are tried again.
-        return Answer("Apprise could not deliver it; the service's log says why", "receiver")
+        return SendResult("Apprise could not deliver it; the service's log says why", "receiver")
 
     def _quote(self, text: str) -> str:
         return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", _inert(text)) if self._format == "markdown" else _inert(text)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from mastwatch.alerts.alert import Alert
 from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.outbox import Delivery
-from mastwatch.alerts.transport import Answer
+from mastwatch.alerts.transport import SendResult
 
 # Enough to find a refused alert in the largest batch. What is left waits for the next attempt.
 MAX_REQUESTS = 32
 
-Result = tuple[list[Delivery], Answer]
+PartResult = tuple[list[Delivery], SendResult]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,45 +23,45 @@ class Batch:
     service: str
     deliveries: list[Delivery]
     firing: list[Alert]
-    """What else the target holds to be firing in this group."""
+    """The group's other alerts that the target has as firing."""
     postponed: dict[int, float]
-    """By `seq`, the resolutions that go as still firing for now, and when each is due."""
+    """The resolutions that are sent as still firing for now: each one's `seq`, and when it is really due."""
 
-    def send(self, post: Callable[[Notification], Answer]) -> list[Result]:
-        """Return an answer for every delivery. A part that fails while others get through is halved and sent again."""
+    def send(self, post: Callable[[Notification], SendResult]) -> list[PartResult]:
+        """Return a result for every delivery. If one alert may be causing a failure, split the batch to find it."""
         firing = self.firing + [delivery.alert for delivery in self.deliveries if not delivery.alert.ends]
 
-        def attempt(part: list[Delivery]) -> Result:
+        def attempt(part: list[Delivery]) -> PartResult:
             return part, post(Notification([delivery.alert for delivery in part], firing))
 
-        whole, answer = attempt(self.deliveries)
-        if len(whole) == 1 or answer.pause or answer.blame not in ("body", "either"):
-            return [(whole, answer)]
-        results: list[Result] = []
+        whole, response = attempt(self.deliveries)
+        if len(whole) == 1 or response.pause or response.blame not in ("body", "either"):
+            return [(whole, response)]
+        results: list[PartResult] = []
         waiting = _halves(whole)
-        if answer.blame == "either":
-            # A receiver that is down must still get one notification when it is back, so see first whether it is up.
+        if response.blame == "either":
+            # Test the receiver with one alert first. If it is down, the batch stays whole for a single retry.
             if not any(delivery.error for delivery in whole):
-                return [(whole, answer)]
+                return [(whole, response)]
             chosen = random.choice(whole)
             results.append(attempt([chosen]))
             if results[0][1].error:
-                return [(whole, Answer(answer.error, answer.blame, results[0][1].pause))]
+                return [(whole, SendResult(response.error, response.blame, results[0][1].pause))]
             waiting = [[delivery for delivery in whole if delivery is not chosen]]
 
-        unsent = Answer(answer.error, "receiver")
+        unsent = SendResult(response.error, "receiver")
         for _ in range(MAX_REQUESTS):
             if not waiting:
                 break
-            part, answer = attempt(waiting.pop(0))
-            if answer.pause or answer.blame == "receiver":
+            part, response = attempt(waiting.pop(0))
+            if response.pause or response.blame == "receiver":
                 waiting.append(part)
-                unsent = Answer(answer.error, "receiver", answer.pause)
+                unsent = SendResult(response.error, "receiver", response.pause)
                 break
-            if answer.error and len(part) > 1:
+            if response.error and len(part) > 1:
                 waiting[:0] = _halves(part)
             else:
-                results.append((part, answer))
+                results.append((part, response))
         return results + [(part, unsent) for part in waiting]
 
 

@@ -21,11 +21,11 @@ _FACTS = (
 
 @dataclass(frozen=True, slots=True)
 class Notification:
-    """What one request says about one group."""
+    """The content of one request to a target, about one group of alerts."""
 
     news: Sequence[Alert]
     firing: Sequence[Alert]
-    """All of the group's alerts that are firing, news or not."""
+    """All of the group's firing alerts, including those that were sent earlier."""
 
     @classmethod
     def of(cls, alert: Alert) -> Notification:
@@ -37,7 +37,7 @@ class Notification:
 
     @property
     def cause(self) -> str | None:
-        """One sentence for several runs that have the same trouble."""
+        """A one-sentence summary if several runs in the group are firing, else `None`."""
         # A run that has passed two budgets has two alerts, and is still one run that spends at one rate.
         firing = list({alert.labels.get("run_id"): alert for alert in self.firing}.values())
         if len(firing) < 2 or not firing[0].about_a_run:
@@ -59,7 +59,7 @@ def webhook_body(notification: Notification) -> object:
     """Version 4 of Alertmanager's own webhook."""
     alerts, first = list(notification.news), notification.news[0]
     if all(alert.ends for alert in alerts):
-        # Receivers take a group for firing only if it lists an alert that is.
+        # A receiver treats a group as firing only if the request lists at least one firing alert.
         alerts = [*notification.firing[:1], *alerts]
     cause = notification.cause
     return {
@@ -87,7 +87,7 @@ def title_of(notification: Notification) -> str:
 
 
 def lines_of(alert: Alert) -> list[str]:
-    """What a message to people says about one alert."""
+    """Return the lines that describe one alert in a chat message or an e-mail."""
     notes = alert.annotations
     facts = ("resolution", "dollars_wasted") if alert.ends else _FACTS
     return [notes["summary"], *(f"{name.replace('_', ' ')}: {notes[name]}" for name in facts if name in notes)]
@@ -117,7 +117,7 @@ def _slack_text(text: str) -> dict[str, object]:
 
 
 def _slack_link(url: str, words: str) -> dict[str, str]:
-    # All that a URL may hold stays, and `<`, `>` and `|` cannot end the link early.
+    # Characters that are valid in a URL are kept. `<`, `>` and `|` are escaped, since they would end Slack's link.
     address = quote(url, safe="%:/?#[]@!$&'()*+,;=")
     return {"type": "mrkdwn", "text": f"<{address.replace('&', '&amp;')}|{words}>"}
 

@@ -1,4 +1,4 @@
-"""Say so when a silence names something that no recent run has, since it would silence nothing."""
+"""Warn when a silence names something that no recent run has, since it would silence nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mastwatch.engine.silences import Silence
 from mastwatch.store import events, findings, runs
 
 RECENT = 500
-# A healthy tool is named only in events, which are dear to read.
+# A tool with no finding is named only in events, which are expensive to read, so only a few are read.
 RUNS_READ = 20
 EVENTS_PER_RUN = 100
 

@@ -1,6 +1,6 @@
-"""When a group, or a whole target, may next be sent to. Nodes share this through the store.
+"""Holds: periods in which nothing may be sent for a group, or for a whole target. Nodes share them in the store.
 
-One hold serves for a request that is under way, the wait between a group's notifications, and `Retry-After`.
+A hold covers a request that is in progress, the wait between a group's notifications, or a `Retry-After` delay.
 """
 
 from __future__ import annotations
@@ -24,14 +24,14 @@ class Hold(NamedTuple):
     since: float
     until: float
     streak: int = 0
-    """The group's notifications since it was last quiet."""
+    """How many notifications the group has had since it was last quiet. The wait between them grows with this."""
 
     def lasts(self, now: float) -> bool:
         return self.since - CLOCK_SKEW_SECONDS <= now < self.until
 
 
 def lock(connection: sa.Connection, target: str) -> None:
-    """Keep other nodes from the target's holds until this transaction ends."""
+    """Lock the target's holds against other nodes until this transaction ends."""
     insert = upsert(connection, delivery_holds).values(target=target, group_id=WHOLE_TARGET, **Hold(0, 0)._asdict())
     connection.execute(insert.on_conflict_do_update(index_elements=["target", "group_id"], set_={"streak": 0}))
 
@@ -52,6 +52,6 @@ def extend(connection: sa.Connection, target: str, group_ids: Collection[str], n
 
 
 def forget(connection: sa.Connection, target: str, before: float) -> None:
-    """Drop the groups' holds, and so their streaks, that ended before then."""
+    """Delete the groups' holds that ended before `before`, which also resets their counts of notifications."""
     over = _row.target == target, _row.group_id != WHOLE_TARGET, _row.until < before
     connection.execute(delivery_holds.delete().where(*over))

@@ -1,4 +1,4 @@
-"""Tell a target that the service itself is not watching. The store may be the cause, so none of this uses it."""
+"""Alert a target when the service cannot analyse spans. The store may be the cause, so this does not use it."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.outage_file import OutageFile
 from mastwatch.alerts.schedule import retry_seconds
 from mastwatch.alerts.targets import REMINDER_SECONDS, Target
-from mastwatch.alerts.transport import Answer
+from mastwatch.alerts.transport import SendResult
 
 logger = logging.getLogger("mastwatch")
 
-# A fault that comes and goes is one page.
+# An outage must be over for this long before it resolves, so that an intermittent fault is one alert.
 RECOVERY_SECONDS = 30
-# After a restart, a fault that is still there has this long to show before its alert resolves.
+# After a restart, an earlier outage's alert resolves unless the fault is reported again within this time.
 RESTART_SECONDS = 10
 
 
 class OutageAlarm:
-    def __init__(self, target: Target, post: Callable[[Notification], Answer], file: OutageFile) -> None:
+    def __init__(self, target: Target, post: Callable[[Notification], SendResult], file: OutageFile) -> None:
         self.present: Alert | None = None
         """Set by the thread that watches the service, and `None` while all is well."""
         self._target = target
@@ -55,11 +55,11 @@ class OutageAlarm:
             elif not self._target.forgets or now < self._next_attempt:
                 return
 
-        answer = self._post(Notification.of(alert))
-        if answer.error:
+        response = self._post(Notification.of(alert))
+        if response.error:
             if not self._failures:
-                logger.warning("could not tell %s of the outage: %s", self._target.name, answer.error)
-            self._next_attempt = now + max(answer.pause, retry_seconds(self._failures))
+                logger.warning("could not tell %s of the outage: %s", self._target.name, response.error)
+            self._next_attempt = now + max(response.pause, retry_seconds(self._failures))
             self._failures += 1
             return
         self._failures, self._next_attempt = 0, now + REMINDER_SECONDS

@@ -1,4 +1,4 @@
-"""Remember across a restart that a target was told of an outage. The store may be the cause, so this is a file."""
+"""Remember across a restart that a target was told of an outage. A file is used because the store may be down."""
 
 from __future__ import annotations
 

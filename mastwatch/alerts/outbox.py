@@ -18,11 +18,11 @@ Outcome = Literal["delivered", "dropped", "silenced"]
 _decode = msgspec.msgpack.Decoder(Alert).decode
 _row = deliveries.c
 _pending = _row.due.is_not(None)
-# It has been delivered in part: to some replicas, or as still firing.
+# A postponed delivery was sent in part: only some replicas took it, or a resolution was sent as still firing.
 _postponed = sa.and_(_row.attempts > 0, _row.error.is_(None))
 _earlier = deliveries.alias("earlier")
-# The one order that matters: a resolution must not overtake its page, nor the reverse.
-_next_for_its_page = ~sa.exists().where(
+# Only the oldest pending delivery of an alert may be sent, so that its firing and its resolution stay in order.
+_next_for_its_alert = ~sa.exists().where(
     _earlier.c.due.is_not(None),
     _earlier.c.fingerprint == _row.fingerprint,
     _earlier.c.target == _row.target,
@@ -93,19 +93,19 @@ def targets_told(connection: sa.Connection, resolutions: Sequence[Alert]) -> set
 
 
 def due_groups(connection: sa.Connection, target: str, now: float) -> list[Group]:
-    figures = sa.func.count(), sa.func.min(_row.created), sa.func.max(_row.created), sa.func.count(_row.error)
-    query = sa.select(_row.group_id, _row.service, *figures).where(_due(target, now))
+    aggregates = sa.func.count(), sa.func.min(_row.created), sa.func.max(_row.created), sa.func.count(_row.error)
+    query = sa.select(_row.group_id, _row.service, *aggregates).where(_due(target, now))
     return [Group(*row) for row in connection.execute(query.group_by(_row.group_id, _row.service))]
 
 
 def due(connection: sa.Connection, target: str, group_id: str, now: float, limit: int) -> list[Delivery]:
     query = sa.select(deliveries).where(_due(target, now), _row.group_id == group_id)
-    # Ordered by `seq` alone, SQLite would read every settled row too.
+    # If the query were ordered by `seq` alone, SQLite would also read every finished row.
     return _deliveries(connection, query.order_by(_row.created, _row.seq).limit(limit))
 
 
 def pending_for(connection: sa.Connection, target: str, alerts: Iterable[Alert]) -> list[Delivery]:
-    """Return all that waits to be said about these alerts. Each one's deliveries are in order."""
+    """Return the pending deliveries of these alerts, in order for each alert."""
     query = sa.select(deliveries).where(_pending, _row.target == target).order_by(_row.seq)
     return [
         delivery
@@ -115,13 +115,13 @@ def pending_for(connection: sa.Connection, target: str, alerts: Iterable[Alert])
 
 
 def firing(connection: sa.Connection, target: str, group_id: str) -> list[Delivery]:
-    """Return the group's pages that the target has been sent, and not yet their resolutions."""
+    """Return the group's alerts that the target has received as firing and not yet as resolved."""
     query = sa.select(deliveries).where(_row.firing_since.is_not(None), _row.group_id == group_id)
     return _deliveries(connection, query.where(_row.target == target).order_by(_row.firing_since))
 
 
-def set_firing(connection: sa.Connection, pages: Sequence[Delivery], since: float | None) -> None:
-    for chosen in _chosen(pages):
+def set_firing(connection: sa.Connection, batch: Sequence[Delivery], since: float | None) -> None:
+    for chosen in _chosen(batch):
         connection.execute(deliveries.update().where(chosen).values(firing_since=since))
 
 
@@ -144,19 +144,19 @@ def withdraw(connection: sa.Connection, batch: Sequence[Delivery]) -> None:
 
 
 def release_all(connection: sa.Connection) -> None:
-    """Make all that waits for a retry, or for a process that is gone, due now."""
+    """Make every delivery due now, including those that wait for a retry or were claimed by a dead process."""
     connection.execute(deliveries.update().where(_pending).values(due=0.0))
     connection.execute(delivery_holds.delete())
 
 
 def drop_oldest(connection: sa.Connection, target: str, count: int) -> None:
-    """Take from the services with the most waiting, so that one's flood costs no other its page."""
+    """Drop the oldest alerts of the services with the most waiting, so that a noisy one cannot displace others."""
     depth = sa.func.row_number().over(partition_by=_row.service, order_by=_row.seq.desc())
     waiting = sa.select(_row.seq).where(_pending, ~_postponed, _row.target == target)
     oldest = waiting.order_by(depth.desc(), _row.seq).limit(count)
     values = {"due": None, "outcome": "dropped", "error": "limits.pending_deliveries was reached"}
     dropped = deliveries.update().where(_row.seq.in_(oldest)).values(values).returning(_row.fingerprint)
-    # A page whose resolution is lost must not keep its group firing for ever.
+    # An alert whose resolution was dropped is marked as not firing, or its group would fire for ever.
     for chunk in chunks(connection.scalars(dropped).all()):
         ended = _row.firing_since.is_not(None), _row.target == target, _row.fingerprint.in_(chunk)
         connection.execute(deliveries.update().where(*ended).values(firing_since=None))
@@ -169,7 +169,7 @@ def of_run(connection: sa.Connection, run_id: str, limit: int) -> list[Delivery]
 
 
 def _due(target: str, now: float) -> sa.ColumnElement[bool]:
-    return sa.and_(_pending, _row.target == target, _row.due <= now, _next_for_its_page)
+    return sa.and_(_pending, _row.target == target, _row.due <= now, _next_for_its_alert)
 
 
 def _chosen(batch: Sequence[Delivery]) -> list[sa.ColumnElement[bool]]:

@@ -18,7 +18,7 @@ class Routing:
 
     @property
     def for_outages(self) -> list[Target]:
-        """An outage is for those who run the service. If they have no target, every team must hear that it is blind."""
+        """An outage goes to the top-level targets. If there are none, every team is told that it is not monitored."""
         return self.top_level or self.targets
 
     def for_service(self, service: str) -> list[Target]:
@@ -35,7 +35,7 @@ class Routing:
         return targets if alert.labels["severity"] == "page" else [one for one in targets if not one.always_pages]
 
     def for_scope(self, scope: ServiceScope) -> list[Target]:
-        """Return the targets that a team's alerts can reach. The others' names would give away their services."""
+        """Return the targets that a team's alerts can reach. The other targets' names would reveal services."""
         reached = {target.name for pattern in scope.patterns for target in self.for_service(pattern)}
         for route, targets in self._routes:
             if all(map(scope.covers, ServiceScope.around(route.service).patterns)):

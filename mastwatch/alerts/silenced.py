@@ -1,4 +1,4 @@
-"""A silence also catches the pages that were queued before it."""
+"""Apply silences to alerts that were already queued when the silence was created."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ RECHECK_SECONDS = 1
 
 
 def without_silenced(connection: sa.Connection, target: str, due: list[Delivery], now: float) -> list[Delivery]:
-    """Return what may be sent. A silenced page is put off until its resolution is queued, and then neither goes."""
+    """Return what may be sent. A silenced alert is delayed until its resolution is queued, and then neither is sent."""
     silences = active_silences(connection, now)
     muted = [delivery.alert for delivery in due if any(_mutes(silence, delivery.alert) for silence in silences)]
     waiting: defaultdict[str, list[Delivery]] = defaultdict(list)
     for delivery in outbox.pending_for(connection, target, muted):
         waiting[delivery.alert.fingerprint].append(delivery)
-    for page, *later in waiting.values():
+    for firing, *later in waiting.values():
         if not later:
-            # If the silence ends before the engine has heard of it, the page must still go.
-            outbox.put_off(connection, [page], now + RECHECK_SECONDS)
-        elif page.alert.reminder or page.error == NO_ANSWER:
-            # The target has this page, or may have, so it needs the resolution.
-            outbox.settle(connection, [page], "silenced")
+            # The alert is only delayed, because it must still be sent if the silence ends before the engine sees it.
+            outbox.put_off(connection, [firing], now + RECHECK_SECONDS)
+        elif firing.alert.reminder or firing.error == NO_ANSWER:
+            # The target has this alert, or may have it, so the resolution must still be sent.
+            outbox.settle(connection, [firing], "silenced")
         else:
-            outbox.settle(connection, [page, later[0]], "silenced")
+            outbox.settle(connection, [firing, later[0]], "silenced")
     return [delivery for delivery in due if delivery.alert.fingerprint not in waiting]
 
 

@@ -11,12 +11,12 @@ from typing import Any
 from mastwatch.alerts.apprise_transport import AppriseTransport
 from mastwatch.alerts.formats import Notification, alertmanager_body, slack_body, webhook_body
 from mastwatch.alerts.pagerduty import pagerduty_body
-from mastwatch.alerts.transport import Answer, HttpTransport
+from mastwatch.alerts.transport import HttpTransport, SendResult
 from mastwatch.config import Settings
 from mastwatch.config.alerts import AlertsConfig, Route
 from mastwatch.config.urls import split_urls
 
-# Alertmanager forgets an alert that is not repeated. The margin lets a page outlast a restart of ours.
+# Alertmanager expires an alert that is not repeated. The margin keeps an alert firing while mastwatch restarts.
 REMINDER_SECONDS = 60
 LEAST_EXPIRY_SECONDS = 5 * REMINDER_SECONDS
 _ALERTS_PATH = "/api/v2/alerts"
@@ -27,10 +27,10 @@ class Target:
     name: str
     """Waiting alerts are stored under it, so it must be the same after a restart and on every node."""
     body: Callable[[Notification], Any]
-    send: Callable[[Any], Answer]
+    send: Callable[[Any], SendResult]
     """Delivers what `body` has made."""
     gather_seconds: float = 0
-    """How long a page waits for others with its cause."""
+    """How long an alert waits for others in its group, so that they are sent together."""
     update_seconds: float = 0
     """The wait after a group's first notification. It doubles with each further one, up to `interval_seconds`."""
     interval_seconds: float = 0
@@ -39,9 +39,9 @@ class Target:
     expiry_seconds: float = 0
     """If set, the target forgets an alert that is not repeated for this long."""
     hold_seconds: float = 0
-    """The target notifies nobody of a page that fires for less than this."""
+    """The target notifies nobody of an alert that fires for less than this."""
     always_pages: bool = False
-    """Whatever it gets wakes someone, so it gets no notices."""
+    """Whether every alert to this target pages someone. If so, it gets no informational alerts."""
     test_seconds: float = 0
     """How long a test alert fires before it is resolved, so that a phone has time to ring."""
 
@@ -49,7 +49,7 @@ class Target:
     def forgets(self) -> bool:
         return self.expiry_seconds > 0
 
-    def post(self, notification: Notification) -> Answer:
+    def post(self, notification: Notification) -> SendResult:
         return self.send(self.body(notification))
 
 

@@ -17,30 +17,31 @@ import httpx
 from mastwatch.config.urls import EVERY_ADDRESS
 from mastwatch.hosts import is_loopback
 
-# Giving up on a slow receiver sooner would only send it the same page again.
+# The timeout is long because giving up on a slow receiver would only send it the same alert again.
 TIMEOUT = httpx.Timeout(30, connect=5)
 LONGEST_PAUSE_SECONDS = 3600
 NO_ANSWER = "no answer in time"
 
 Blame = Literal["body", "receiver", "either"]
-# Any other status may be about one alert or about all: a firewall answers 403 to a large body, or to words in it.
+# Any other status may be caused by the body or by the receiver. For example, a firewall may return 403 for a large body
+# or for words in it.
 _BLAME_BY_STATUS: dict[int, Blame] = {400: "body", 413: "body", 422: "body", 429: "receiver", 503: "receiver"}
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class SendResult:
     error: str | None = None
-    """In words that leave out the URL, which may be a secret."""
+    """A description of the failure. It leaves out the URL, which may be a secret."""
     blame: Blame | None = None
     pause: float = 0
-    """What `Retry-After` asked for, in seconds."""
+    """What `Retry-After` retry_after for, in seconds."""
     missed: str | None = None
     """The error of a replica that failed while another accepted."""
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """Loading the authorities takes tens of milliseconds, which many routes would multiply."""
+    """Return a shared TLS context, since loading CA certificates for each target takes tens of milliseconds."""
     return httpx.create_ssl_context()
 
 
@@ -49,30 +50,30 @@ class HttpTransport:
         """There is one URL for each replica."""
         self._urls = urls
         self._client = httpx.Client(timeout=TIMEOUT, verify=_tls())
-        # The environment's proxy would reach its own loopback, not ours.
+        # This client bypasses any HTTP proxy, which would connect to its own loopback address and not to ours.
         self._direct = httpx.Client(timeout=TIMEOUT, transport=httpx.HTTPTransport(verify=_tls()))
 
-    def send(self, body: object) -> Answer:
-        answers: list[Answer] = []
+    def send(self, body: object) -> SendResult:
+        responses: list[SendResult] = []
         senders = []
         for url in self._urls:
             try:
                 requests = self._requests(url, body)
             except (OSError, ValueError, httpx.InvalidURL) as error:
-                answers.append(Answer(type(error).__name__, "receiver"))
+                responses.append(SendResult(type(error).__name__, "receiver"))
                 continue
-            # Threads of our own, since a pool's would keep the process from ending while a replica hangs.
-            senders += [threading.Thread(target=self._send, args=(each, answers), daemon=True) for each in requests]
+            # A thread pool would keep the process from exiting while a replica hangs, so daemon threads are used.
+            senders += [threading.Thread(target=self._send, args=(each, responses), daemon=True) for each in requests]
         for sender in senders:
             sender.start()
         for sender in senders:
             sender.join()
-        failures = [answer for answer in answers if answer.error]
-        if len(failures) < len(answers):
-            return Answer(missed=failures[0].error if failures else None)
+        failures = [response for response in responses if response.error]
+        if len(failures) < len(responses):
+            return SendResult(missed=failures[0].error if failures else None)
         # An alert is given up only if every replica refuses it.
-        mildest = min(failures, key=lambda answer: answer.blame == "body")
-        return replace(mildest, pause=min(answer.pause for answer in failures))
+        mildest = min(failures, key=lambda response: response.blame == "body")
+        return replace(mildest, pause=min(response.pause for response in failures))
 
     def _requests(self, url: str, body: object) -> list[httpx.Request]:
         named = httpx.URL(url.removeprefix(EVERY_ADDRESS))
@@ -85,28 +86,28 @@ class HttpTransport:
             for at in addresses
         ]
 
-    def _send(self, request: httpx.Request, answers: list[Answer]) -> None:
+    def _send(self, request: httpx.Request, responses: list[SendResult]) -> None:
         direct = is_loopback(request.url.host) or "sni_hostname" in request.extensions
         try:
-            # Streamed, so that the answer's body is never read.
+            # The response is streamed so that its body is never read.
             reply = (self._direct if direct else self._client).send(request, stream=True)
             reply.close()
         except httpx.ReadTimeout:
-            answers.append(Answer(NO_ANSWER, "either"))
+            responses.append(SendResult(NO_ANSWER, "either"))
         except Exception as error:
             unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-            answers.append(Answer(type(error).__name__, "receiver" if unreachable else "either"))
+            responses.append(SendResult(type(error).__name__, "receiver" if unreachable else "either"))
         else:
-            answers.append(_read(reply))
+            responses.append(_read(reply))
 
 
-def _read(reply: httpx.Response) -> Answer:
+def _read(reply: httpx.Response) -> SendResult:
     if reply.is_success:
-        return Answer()
-    asked = reply.headers.get("Retry-After", "")
+        return SendResult()
+    retry_after = reply.headers.get("Retry-After", "")
     try:
-        pause = mktime_tz(date) - time.time() if (date := parsedate_tz(asked)) else float(asked)
+        pause = mktime_tz(date) - time.time() if (date := parsedate_tz(retry_after)) else float(retry_after)
     except (ValueError, OverflowError):
         pause = 0
     blame = _BLAME_BY_STATUS.get(reply.status_code, "either")
-    return Answer(f"it answered {reply.status_code}", blame, min(max(0, pause), LONGEST_PAUSE_SECONDS))
+    return SendResult(f"it answered {reply.status_code}", blame, min(max(0, pause), LONGEST_PAUSE_SECONDS))

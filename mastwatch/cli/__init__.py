@@ -22,7 +22,7 @@ _GC_THRESHOLDS = (50_000, 20, 100)
 
 def build_app(only: str | None = None, *, listing_only: bool = False) -> typer.Typer:
     """Return the application. To start quickly, load `only` one subcommand, or none if they are only to be listed."""
-    # `mastwatch-client` has no Typer, and must get as far as saying so.
+    # `mastwatch-client` does not install Typer, so it is imported here, where `main` can report that it is missing.
     import typer
 
     def print_version(wanted: bool) -> None:

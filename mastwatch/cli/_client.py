@@ -35,7 +35,7 @@ OptionalEndpointOption = Annotated[
 
 
 class ApiError(Exception):
-    """The message is for the user, and leaves out the URL, which may hold a password."""
+    """A failed API call. The message is for the user, and leaves out the URL, which may hold a password."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -52,14 +52,14 @@ def chosen_endpoint(endpoint: str | None, data_dir: Path | None, settings: Setti
 
 def connect(endpoint: str, token: str | None) -> Connection:
     try:
-        # A hook's connection, so that one set of variables gives both their proxy and certificates.
+        # The hooks' connection class is used, so that the same variables set the HTTP proxy and certificates for both.
         return Connection(endpoint, token)
     except ValueError as error:
         fail(str(error))
 
 
 def ask(connection: Connection, method: str, path: str, params: Any = None, json: object = None) -> Any:
-    """Return the JSON answer from `/api/v1/{path}`, or raise `ApiError`. A parameter that is `None` is left out."""
+    """Return the JSON response from `/api/v1/{path}`, or raise `ApiError`. A parameter that is `None` is left out."""
     given = {name: value for name, value in (params or {}).items() if value is not None}
     target = f"/api/v1/{path}?{urlencode(given)}"
     body = None if json is None else msgspec.json.encode(json)
@@ -84,7 +84,7 @@ def ask(connection: Connection, method: str, path: str, params: Any = None, json
 def call_api(
     method: str, endpoint: str, path: str, token: str | None, *, params: Any = None, json: object = None
 ) -> Any:
-    """Return the JSON answer from `/api/v1/{path}`, or exit with the service's reason."""
+    """Return the JSON response from `/api/v1/{path}`, or exit with the service's reason."""
     try:
         return ask(connect(endpoint, token), method, path, params, json)
     except ApiError as error:

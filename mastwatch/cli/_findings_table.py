@@ -20,7 +20,7 @@ from mastwatch.wording import counted
 
 _STYLES = {"info": "dim", "warning": "yellow", "page": "bold red"}
 _PIPE_WIDTH = 1000
-"""Off a terminal each finding stays on one line, for `grep`."""
+"""When the output is not a terminal, each finding stays on one line, for `grep`."""
 
 _Advice = tuple[str, str]
 """A failure mode and a fix for it."""
@@ -29,7 +29,7 @@ _Advice = tuple[str, str]
 def print_findings(done: Replay) -> None:
     """Print the findings, then each fix once, then the totals."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A pipe on Windows, or an ASCII locale, lacks most characters that agents write.
+        # A pipe on Windows, or an ASCII locale, cannot encode most of the characters that agents write.
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
     if not console.is_terminal:

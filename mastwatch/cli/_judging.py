@@ -1,4 +1,4 @@
-"""Put recorded runs before the judge, for `scan --judge` and `eval --judge`."""
+"""Run the judge on recorded runs, for `scan --judge` and `eval --judge`."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class FileJudge:
         self.verdicts: dict[str, list[JudgeVerdict]] = {}
         """By run id, for the runs that were judged."""
         self.unjudged: dict[str, str] = {}
-        """By run id, the cause."""
+        """Why each run was not judged, by run id."""
         self.dollars = 0.0
 
     @property
@@ -108,7 +108,7 @@ class FileJudge:
         return raised
 
     async def _judge(self, cases: Sequence[Case], done: Callable[[Case, Check | Skip], None]) -> None:
-        # An estimate needs neither the store nor the time that it takes to import.
+        # These are imported here so that `--estimate`, which needs no store, starts quickly.
         from mastwatch.judge.budget import DailyBudget
         from mastwatch.judge.examples import examples_for
         from mastwatch.store import Store, StoreError

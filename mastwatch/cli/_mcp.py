@@ -115,7 +115,7 @@ def build_server(connection: Connection) -> MCPServer:
 
 
 def untrusted(answer: object, *, whole: bool = False) -> str:
-    """Fence an answer with a mark that no agent can have guessed, and so cannot close."""
+    """Wrap a result in tags with a random name, which an agent's text cannot guess and so cannot close."""
     fence = f"untrusted-data-{secrets.token_hex(8)}"
     text = json.dumps(answer if whole else _shortened(answer), ensure_ascii=False)
     # Invisible characters can spell instructions that the person at the editor does not see.

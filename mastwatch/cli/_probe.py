@@ -18,7 +18,7 @@ class ProbeError(Exception):
         super().__init__(f"{what} {fix}")
         self.what, self.fix = what, fix
         self.passing = passing
-        """Trying again may help."""
+        """Whether the failure may be temporary, so that trying again may help."""
         self.unauthorized = unauthorized
 
 

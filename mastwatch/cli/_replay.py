@@ -26,7 +26,7 @@ from mastwatch.privacy.redact import Redactor
 
 _PROBLEMS_SHOWN = 50
 _PROGRESS_FROM_BYTES = 1_000_000
-"""Less than this is read before a bar could be seen."""
+"""Smaller inputs are read too quickly for a progress bar to be useful."""
 
 
 @dataclass
@@ -79,7 +79,7 @@ def replay(
     done.findings += recorded.finish()
     for warning in (finding for finding in done.findings if finding.severity == "warning"):
         present = done.engine.runs[warning.run_id].record.incident_of(warning)
-        # A loop that went on to page has its numbers on the page.
+        # Update a warning to its incident's final counts, unless a later finding of severity `page` carries them.
         if present.finding == warning.id:
             warning.summary, warning.count = present.summary, present.count
     done.runs = set(done.engine.runs)

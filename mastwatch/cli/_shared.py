@@ -19,7 +19,7 @@ SecondOpinionOption = Annotated[
     ),
 ]
 
-# Control characters drive a terminal, and direction overrides reorder what it shows.
+# Control characters can control a terminal, and direction overrides reorder the text that it shows.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mastwatch.store import Store
 
 SinceOption = Annotated[
-    str, typer.Option("--since", metavar="TIME", help="Runs that began from then: 7d, 12h, 30m, or a date (UTC).")
+    str, typer.Option("--since", metavar="TIME", help="Runs that began since: 7d, 12h, 30m, or a date (UTC).")
 ]
 UntilOption = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Runs that began before then.")]
 ServiceOption = Annotated[str | None, typer.Option("--service", help="Only this service's runs.")]
@@ -25,7 +25,7 @@ ReleaseOption = Annotated[str | None, typer.Option("--release", help="Only this 
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _AGO = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
-# No pipe has a width, and a folded table is hard to search.
+# The width to use when the output is not a terminal. It is wide because a wrapped table is hard to search.
 _PIPE_COLUMNS = 160
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "bold"}
 

@@ -11,7 +11,7 @@ from mastwatch.cli._stored import store_or_exit
 def command(data_dir: DataDirOption = None, config: ConfigOption = None) -> None:
     """Rewrite the SQLite store, so that no fragment of deleted text stays in it and its free space is given back.
 
-    A running service answers senders with 503 meanwhile. It needs free disk space of twice the store's size.
+    A running service returns 503 to senders meanwhile. It needs free disk space of twice the store's size.
     """
     from mastwatch.store import scrubbing
 

@@ -11,7 +11,7 @@ from mastwatch.cli._client import DEFAULT_ENDPOINT, ApiTokenOption, EndpointOpti
 
 
 def command(
-    run_id: Annotated[str, typer.Argument(help="The run's id. Names recur, so a name will not do.")],
+    run_id: Annotated[str, typer.Argument(help="The run's id. A name is not accepted, since runs can share one.")],
     endpoint: EndpointOption = DEFAULT_ENDPOINT,
     api_token: ApiTokenOption = None,
 ) -> None:

@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 
 
 def command(
-    exit_on_page: Annotated[bool, typer.Option("--exit", help="Quit once the page has fired.")] = False,
+    exit_on_page: Annotated[bool, typer.Option("--exit", help="Quit once the alerts have fired.")] = False,
     port: Annotated[
         int, typer.Option(min=0, max=65535, envvar="MASTWATCH_PORT", help="If it is taken, a free one is used.")
     ] = 4318,
-    # Never from MASTWATCH_ENDPOINT: trying the demo must not wake whoever is on call.
+    # MASTWATCH_ENDPOINT is deliberately not read, so that trying the demo cannot page whoever is on call.
     endpoint: Annotated[
-        str | None, typer.Option(help="Start no service, and send the runs to this one. It will really page.")
+        str | None, typer.Option(help="Start no service, and send the runs to this one. It will send real alerts.")
     ] = None,
     api_token: ApiTokenOption = None,
 ) -> None:
-    """Watch a scripted team of agents until one of its runs loops and pages. Needs no key and no network."""
+    """Watch a scripted team of agents until one of its runs loops and raises an alert. Needs no key or network."""
     from mastwatch.cli._demo.show import DemoError, Show
     from mastwatch.cli._probe import Probe, ProbeError
 

@@ -19,7 +19,7 @@ def command(
     endpoint: EndpointOption = DEFAULT_ENDPOINT,
     api_token: ApiTokenOption = None,
 ) -> None:
-    """Say why runs do not show. Run it where the agents run, with their variables. Exits 1 on a problem."""
+    """Diagnose why runs do not appear. Run it where the agents run, with their variables. Exits 1 on a problem."""
     from mastwatch.cli._doctor import code, environment, service
 
     about_service, status = service.examine(endpoint, api_token)

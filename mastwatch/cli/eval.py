@@ -56,7 +56,7 @@ def command(
         labels = match_labels(given, {key: run.record for key, run in done.engine.runs.items()})
     except LabelError as error:
         fail(str(error))
-    # To say that a run failed would give away part of its labelled modes, if it has any.
+    # Telling the judge that a run failed would hint at its labelled modes, so only runs with no modes are marked.
     file_judge.keep_only(labels, failed={run for run, label in labels.items() if not label.modes})
     if estimate:
         file_judge.print_estimate(done.findings, as_json=output is Format.JSON)
@@ -70,7 +70,7 @@ def command(
     causes = {"rules": {run: first_finding(found[run]) for run in labels}}
     if judge:
         file_judge.run(done.findings)
-        # A run whose check failed is left out: nothing was said of it, least of all that it is clean.
+        # A run whose check failed is left out of the judge's scores, so that it does not count as clean.
         sources["judge"] = {run: _prediction(verdicts) for run, verdicts in file_judge.verdicts.items()}
         sources["combined"] = {
             run: Prediction({*given.flagged, *by_rules[run]}, set(given.unknown) - by_rules[run])

@@ -44,9 +44,9 @@ def command(
         str | None, typer.Option(help="List the issues seen in this release, or resolve one from this release on.")
     ] = None,
     state: Annotated[str, typer.Option(help="unresolved, open, regressed, resolved, ignored or all.")] = "unresolved",
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Last seen from then: 7d, 12h, a date.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Last seen since: 7d, 12h or a date.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="List at most this many.")] = 20,
-    output: Annotated[Format, typer.Option("--format", help="JSON is the API's answer.")] = Format.TABLE,
+    output: Annotated[Format, typer.Option("--format", help="JSON is the API's response.")] = Format.TABLE,
     endpoint: EndpointOption = DEFAULT_ENDPOINT,
     api_token: ApiTokenOption = None,
 ) -> None:
@@ -58,36 +58,36 @@ def command(
         began = None if since is None else time_or_exit("--since", since, time.time())
         filters = {"service": service, "release": release, "state": state, "since": began, "limit": limit}
         given = {name: value for name, value in filters.items() if value is not None}
-        answer = call_api("GET", endpoint, "issues", api_token, params=given)
+        response = call_api("GET", endpoint, "issues", api_token, params=given)
     elif action is Action.SHOW:
-        answer = call_api("GET", endpoint, path, api_token)
+        response = call_api("GET", endpoint, path, api_token)
     else:
-        answer = call_api(
+        response = call_api(
             "PUT", endpoint, f"{path}/state", api_token, json={"state": _STATES[action], "release": release}
         )
 
     if output is Format.JSON:
-        typer.echo(json.dumps(answer))
+        typer.echo(json.dumps(response))
     elif action is Action.LIST:
-        print_sections([_listing(answer)])
+        print_sections([_listing(response)])
     elif action is Action.SHOW:
-        print_sections(_details(answer))
+        print_sections(_details(response))
     else:
-        typer.echo(printable(f"Now {_state(answer)}: {answer['title']}"))
-        if answer.get("hint"):
-            typer.echo(printable(answer["hint"]), err=True)
+        typer.echo(printable(f"Now {_state(response)}: {response['title']}"))
+        if response.get("hint"):
+            typer.echo(printable(response["hint"]), err=True)
 
 
-def _listing(answer: dict[str, Any]) -> Section:
+def _listing(response: dict[str, Any]) -> Section:
     rows: list[tuple[str, ...]] = [
         (
             *(issue["id"], issue["title"], issue["service"], issue["mode"] or "-", issue["state"]),
             *(f"{issue['runs']:,}", f"{issue['users']:,}" if issue["users"] else "-", _wasted(issue)),
             *(_trend(issue["trend"]), moment(issue["last_seen"])),
         )
-        for issue in answer["issues"]
+        for issue in response["issues"]
     ]
-    notes = ["There are more; raise --limit."] if answer["cursor"] else [] if rows else ["No issue matches."]
+    notes = ["There are more; raise --limit."] if response["cursor"] else [] if rows else ["No issue matches."]
     columns = ("Id", "Issue", "Service", "Mode", "State", "Runs", "Users", "Wasted", "Runs a day", "Last seen")
     return Section("Issues, the costliest first", notes, columns, rows, (5, 6, 7))
 

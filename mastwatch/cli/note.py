@@ -18,4 +18,4 @@ def command(
     """Send a note to a live run's model, which reads it with its next tool result or input."""
     run_id = find_run(endpoint, api_token, run)
     call_api("POST", endpoint, f"runs/{run_id}/notes", api_token, json={"text": text})
-    typer.echo(f"The note is waiting for run {run_id}. The run's page shows when its model has been given it.")
+    typer.echo(f"The note is waiting for run {run_id}. The run's web page shows when the model receives it.")

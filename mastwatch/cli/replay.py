@@ -51,7 +51,7 @@ def command(
     endpoint: OptionalEndpointOption = None,
     api_token: ApiTokenOption = None,
 ) -> None:
-    """Replay stored runs under a changed config, and show how the pages would differ. Changes nothing."""
+    """Replay stored runs under a changed config, and show how the alerts would differ. Changes nothing."""
     from mastwatch.cli import _recordings
     from mastwatch.cli._replay import check_detectors_or_exit
     from mastwatch.review.replay import replay, replay_runs
@@ -141,7 +141,7 @@ def _print_changes(replayed: Iterable[Replayed]) -> None:
             changed += 1
             marked = f", marked {result.feedback}" if result.feedback else ""
             row = (f"{result.run.name} ({result.run.id})", old + marked, new, page.summary)
-            # A page gained or lost matters more than one that only moves.
+            # An alert that is gained or lost is listed before one that only moves to another event.
             rows.insert(0 if was != would else len(rows), row)
             del rows[_CHANGES_SHOWN:]
 

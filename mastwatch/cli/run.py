@@ -43,7 +43,7 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 def command(
     arguments: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="The command and its arguments.")],
     service: ServiceOption = None,
-    name: Annotated[str | None, typer.Option(help="Of each run and its agent.", show_default="the command's")] = None,
+    name: Annotated[str | None, typer.Option(help="The runs' and agent's name.", show_default="the command's")] = None,
     guard: GuardOption = None,
     budget: BudgetOption = None,
     endpoint: Annotated[
@@ -105,7 +105,7 @@ async def _serve_until_exit(child: Child, upstreams: Upstreams, runs: Runs, list
 
 
 def _is_service(endpoint: str, token: str | None) -> bool:
-    """Any OpenTelemetry collector may have this port, and must not be sent prompts that nobody meant for it."""
+    """Check that mastwatch is listening there. Another OpenTelemetry collector on this port must not get prompts."""
     try:
         reply = Connection(endpoint, token).post(STOPS_PATH, b'{"runs": []}', "application/json")
     except (httpx.RequestError, ValueError):

@@ -18,7 +18,7 @@ from mastwatch.config import Settings
 from mastwatch.events import Event
 from mastwatch.findings import SEVERITIES
 
-# JSON allows these as they are, but they drive a terminal, reorder what it shows, or end a line for some readers.
+# JSON allows these characters unescaped, but they can control a terminal, reorder its text, or end a line.
 _NOT_ESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -51,7 +51,7 @@ def command(
     run: Annotated[str | None, typer.Option("--run", help="With --explain, the name or id of the run.")] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Replay recorded runs and show what would have paged."""
+    """Analyse recorded runs in files, and show the alerts and warnings that they would have raised."""
     if estimate and not (judge or second_opinion):
         fail("--estimate needs --judge or --second-opinion")
     if run is not None and not explain:

@@ -14,19 +14,19 @@ from mastwatch.config import ConfigError, load_settings
 
 def command(
     host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
-    port: Annotated[int | None, typer.Option(help="OTLP/HTTP, the API and the pages.", show_default="4318")] = None,
+    port: Annotated[int | None, typer.Option(help="OTLP/HTTP, the API and web pages.", show_default="4318")] = None,
     grpc_port: Annotated[int | None, typer.Option(help="OTLP/gRPC, or 0 for none.", show_default="4317")] = None,
     data_dir: DataDirOption = None,
     config: ConfigOption = None,
-    webhook: Annotated[str | None, typer.Option(help="Send pages to this URL, as Alertmanager would.")] = None,
-    alertmanager: Annotated[str | None, typer.Option(help="Send pages to the Alertmanager at this URL.")] = None,
-    slack_webhook: Annotated[str | None, typer.Option(help="Send pages to this Slack incoming webhook.")] = None,
+    webhook: Annotated[str | None, typer.Option(help="Send alerts to this URL, as Alertmanager would.")] = None,
+    alertmanager: Annotated[str | None, typer.Option(help="Send alerts to the Alertmanager at this URL.")] = None,
+    slack_webhook: Annotated[str | None, typer.Option(help="Send alerts to this Slack incoming webhook.")] = None,
     second_opinion: SecondOpinionOption = False,
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback without tokens.")
     ] = False,
 ) -> None:
-    """Receive spans, watch the runs, and page when one loops."""
+    """Receive spans, watch the runs, and send an alert when one loops."""
     from mastwatch.server.service import serve
     from mastwatch.store import StoreError
 

@@ -23,11 +23,11 @@ def command(
     deadline = time.monotonic() + wait
     while True:
         listed = call_api("GET", endpoint, "deliveries", api_token, params={"run_id": trial["run_id"]})
-        pages = [delivery for delivery in listed["deliveries"] if delivery["status"] == "firing"]
-        if time.monotonic() >= deadline or all(page["outcome"] != "pending" for page in pages):
+        alerts = [delivery for delivery in listed["deliveries"] if delivery["status"] == "firing"]
+        if time.monotonic() >= deadline or all(alert["outcome"] != "pending" for alert in alerts):
             break
         time.sleep(POLL_SECONDS)
-    for page in reversed(pages):
-        typer.echo(f"{page['target']}: {page['outcome']}" + (f" ({page['error']})" if page["error"] else ""))
-    if any(page["outcome"] != "delivered" for page in pages):
+    for alert in reversed(alerts):
+        typer.echo(f"{alert['target']}: {alert['outcome']}" + (f" ({alert['error']})" if alert["error"] else ""))
+    if any(alert["outcome"] != "delivered" for alert in alerts):
         raise typer.Exit(1)

@@ -63,29 +63,30 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     """A `postgresql://` URL to use in place of SQLite. Needs the `postgres` extra."""
     external_url: HttpUrl | None = None
-    """Where people reach this service, for the link in a page. By default made of `host` and `port`."""
+    """The URL at which people reach this service, for links in alerts. By default it is built from `host` and `port`.
+    """
     trace_url: TraceUrl | None = None
     """A link to a run in your tracing tool, with `{trace_id}`, `{conversation}`, `{user}`, `{service}` or `{run}`."""
     shutdown_seconds: PositiveFloat = 8
     """The deadline for draining on SIGTERM."""
     self_check_seconds: NonNegativeFloat = 60
-    """How often the service sends itself a loop, to prove that one would page. 0 switches it off."""
+    """How often the service sends itself a test loop, to check that it is detected. 0 switches this off."""
     second_opinion: bool = False
     """Have `serve` ask a model whether long or suspicious runs are stuck, with the back end and budget in `[judge]`."""
 
     webhook: SecretUrl | None = None
-    """Pages go to this URL, as Alertmanager's webhook would send them."""
+    """Alerts go to this URL, in the format of Alertmanager's webhook."""
     alertmanager: AlertmanagerUrls | None = None
-    """Pages go to each of these Alertmanagers: URLs with commas between, or `dns+http://name:9093` for replicas."""
+    """Alerts go to each of these Alertmanagers: comma-separated URLs, or `dns+http://name:9093` for replicas."""
     slack_webhook: SecretUrl | None = None
-    """Pages go to this Slack incoming webhook."""
+    """Alerts go to this Slack incoming webhook."""
     pagerduty_key: Token | None = None
     """Alerts go to the PagerDuty service that has this Events API v2 integration key."""
     apprise: AppriseUrls | None = None
     """Alerts go to each of these Apprise URLs, for Teams, Discord, e-mail and others. Needs the `apprise` extra."""
 
     ingest_token: Token | None = None
-    """Sends spans for every service, and lets a hook ask for stops. `mastwatch token` makes narrower tokens."""
+    """A token that may send spans and poll for stops, for every service. `mastwatch token` makes narrower ones."""
     api_token: Token | None = None
     """An admin's token for every service. It opens the API, the web pages and `/metrics`."""
     metrics_token: Token | None = None
@@ -97,7 +98,7 @@ class Settings(BaseSettings):
     tls_cert: FilePath | None = None
     """A PEM certificate. HTTP and gRPC then both use TLS."""
     tls_key: FilePath | None = None
-    """Its PEM key."""
+    """The certificate's PEM key."""
     tls_client_ca: FilePath | None = None
     """Require client certificates signed by this authority."""
 

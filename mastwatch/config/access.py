@@ -33,7 +33,7 @@ class SsoConfig(Section):
     groups_header: HeaderName = "X-Forwarded-Groups"
     """The header that lists the person's groups."""
     groups_separator: Annotated[str, Field(min_length=1)] = ","
-    """What stands between two groups in that header."""
+    """The separator between groups in that header."""
     sign_out_url: Annotated[str, Field(pattern=r"^(/|https?://)")] | None = None
     """Where the web pages' "Sign out" link leads, such as `/oauth2/sign_out`."""
     groups: tuple[SsoGroup, ...] = ()

@@ -14,12 +14,12 @@ MAX_ROUTES = 200
 
 
 class Route(Section):
-    """Where some services' alerts go. The first route that matches is used, and with none the top-level targets are."""
+    """The targets for some services' alerts. The first matching route is used, or else the top-level targets."""
 
     service: Annotated[str, Field(min_length=1)]
     """A shell-style pattern."""
     name: Annotated[str, Field(min_length=1)] | None = None
-    """Names its targets, as in `webhook:NAME`. By default the pattern. Waiting alerts are lost if it changes."""
+    """Used in its targets' names, as in `webhook:NAME`. By default the pattern. Changing it loses queued alerts."""
     continue_matching: bool = False
     """Also send these alerts where they would go without this route."""
     webhook: SecretUrl | None = None
@@ -50,7 +50,7 @@ class AlertsConfig(Section):
     hold_seconds: NonNegativeFloat = 305
     """The least time that an alert fires in Alertmanager. Keep it above your `group_wait` and `group_interval`."""
     new_issues: bool = False
-    """Notify, without paging, of each new issue. One that comes back always notifies."""
+    """Send an informational alert for each new issue. An issue that regresses always sends one."""
     pagerduty_url: HttpUrl = "https://events.pagerduty.com/v2/enqueue"
     """PagerDuty's Events API v2. An account in the EU uses `events.eu.pagerduty.com`."""
     routes: Annotated[tuple[Route, ...], Field(max_length=MAX_ROUTES)] = ()

@@ -15,11 +15,11 @@ TLS_SCHEME = "rabbitmq-stream+tls"
 
 class ClusterConfig(Section):
     role: Literal["single", "receiver", "worker"] = "single"
-    """This process's part."""
+    """This process's role in the cluster."""
     broker_url: SecretStr | None = None
     """`rabbitmq-stream://user:password@host:5552,other:5552/vhost`, or `rabbitmq-stream+tls://` (port 5551)."""
     broker_ca: FilePath | None = None
-    """Trusted for the broker's certificate, in place of the system's authorities."""
+    """A CA file that verifies the broker's certificate, in place of the system's authorities."""
     stream: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")] = "mastwatch"
     """The super stream's name. The user needs all three permissions on names that start with it."""
     partitions: Annotated[int, Field(ge=1, le=256)] = 8
@@ -27,7 +27,7 @@ class ClusterConfig(Section):
     retention_hours: PositiveFloat = 6
     """How long the broker keeps spans, read or not."""
     partition_megabytes: PositiveFloat = 1024
-    """How much it keeps of each partition."""
+    """How much the broker keeps of each partition."""
 
     @field_validator("broker_url")
     @classmethod

@@ -18,7 +18,7 @@ def matches(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 class Override(Section):
-    """Other settings for the events that match. Where several match, the later one wins."""
+    """Different detection settings for the events that match. Where several overrides match, the later one wins."""
 
     service: str = "*"
     """A shell-style pattern."""
@@ -51,7 +51,7 @@ class Requirement(Section):
     before: tuple[str, ...] = ()
     """Tools that must not come first."""
     after: tuple[str, ...] = ()
-    """With these, the call is needed only once one of them has run, and again each time."""
+    """If set, the call is required only after one of these tools has run, and again after each time."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -62,11 +62,11 @@ class Requirement(Section):
 
 class DetectionConfig(Section):
     shadow: bool = False
-    """Record pages without sending them."""
+    """Record findings, but send no alerts for loops or budgets."""
     disabled: tuple[str, ...] = ()
     """Names of detectors to switch off."""
     repeats: Repeats = 5
-    """Fruitless rounds, after the first, that make a page."""
+    """How many fruitless repeats, after the first attempt, raise an alert."""
     max_wait_seconds: PositiveFloat = 3000
     """How long paced polling and backed-off retries may go on unchanged."""
     hung_call_seconds: NonNegativeFloat = 900
@@ -74,11 +74,11 @@ class DetectionConfig(Section):
     max_steps: NonNegativeInt = 100_000
     """A run's ceiling in steps. 0 is off."""
     max_tokens: NonNegativeInt = 100_000_000
-    """Its ceiling in tokens. 0 is off."""
+    """A run's ceiling in tokens. 0 is off."""
     max_run_seconds: NonNegativeFloat = 0
-    """Its ceiling in time. 0 is off."""
+    """A run's ceiling in seconds. 0 is off."""
     ceiling_severity: Literal["warning", "page"] = "warning"
-    """What passing a ceiling raises."""
+    """The severity of the finding when a run passes a ceiling."""
     allowed_tools: tuple[str, ...] = ("*",)
     """Patterns for the tools that may be called."""
 
@@ -89,4 +89,4 @@ class DetectionConfig(Section):
     budgets: tuple[Budget, ...] = ()
     """Limits on what a run, a conversation or a service may spend."""
     prices: tuple[ModelPrice, ...] = ()
-    """Your own prices, which go before the bundled ones."""
+    """Your own prices, which take precedence over the bundled ones."""

@@ -40,7 +40,7 @@ class QuestionConfig(Section):
     name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
     """Names its findings and its rate. Lower-case letters, digits and `_`."""
     ask: Annotated[str, Field(min_length=1, max_length=1_000)]
-    """In plain words, put so that yes means trouble."""
+    """The question in plain words, phrased so that yes means there is a problem."""
     service: str = "*"
     """The services that it is asked about, as a pattern."""
 
@@ -58,9 +58,9 @@ class JudgeConfig(Section):
     confirm_model: ModelName | None = None
     """A stronger model on the same back end, which must agree before a verdict becomes a finding."""
     base_url: HttpUrl | None = None
-    """Without it the SDK chooses, and reads `ANTHROPIC_BASE_URL`. One on loopback bypasses `HTTP_PROXY`."""
+    """The model API's URL. If unset, the SDK reads `ANTHROPIC_BASE_URL`. A loopback URL bypasses `HTTP_PROXY`."""
     api_key: SecretStr | None = None
-    """Without it and `base_url` the SDK finds its own, as in `ANTHROPIC_API_KEY`."""
+    """The model API's key. If this and `base_url` are unset, the SDK finds a key, as in `ANTHROPIC_API_KEY`."""
     effort: Literal["low", "medium", "high"] | None = None
     """How hard a reasoning model thinks. Without it, the model's own default."""
 
@@ -71,12 +71,13 @@ class JudgeConfig(Section):
     every_seconds: PositiveFloat = 300
     """The longest that a sampled run's new event waits for a check to fall due."""
     periodic_checks_per_run: NonNegativeInt = 8
-    """The cap for one sampled run."""
+    """The most periodic checks for one sampled run."""
     warning_checks_per_run: NonNegativeInt = 2
     """The cap on checks that a rule's finding starts. 0 keeps the judge to the random sample."""
     explain_failures: bool = True
-    """Look for the cause of a run that ends in an error, while over half of the day's budget is left, and allow one
-    check beyond the cap for a page that has none yet."""
+    """Look for the cause of a run that ends in an error, while over half of the day's budget is left. Also allow one
+    check beyond the cap for an alert that has no cause yet.
+    """
 
     transcript_tokens: Annotated[int, Field(ge=1_000)] | None = None
     """How much of a run one call holds, at three bytes a token. By default 90,000, or 12,000 for a model that you host:
@@ -87,22 +88,23 @@ class JudgeConfig(Section):
     answer_tokens: PositiveInt = 8_000
     """The answer's limit. A model's thinking counts towards it."""
     min_confidence: Share = 0.6
-    """A yes with less counts as unknown."""
+    """A yes with a lower confidence counts as unknown."""
     questions: Annotated[tuple[QuestionConfig, ...], Field(max_length=50)] = ()
     page_modes: tuple[str, ...] = ()
-    """Modes, or names of your own questions, for which the judge may page, such as `["1.2", "2.3"]`."""
+    """Modes, or names of your own questions, for which the judge may raise an alert, such as `["1.2", "2.3"]`."""
     page_confidence: Share = 0.9
-    """The confidence that such a page needs."""
+    """The confidence that the judge needs to raise an alert."""
 
     daily_dollars: Annotated[float, Field(ge=0, le=1e9)] = 5
-    """A hard limit for each UTC day, shared by all nodes."""
+    """A hard limit on spending for each UTC day, shared by all nodes."""
     prices: dict[str, PriceConfig] = Field(default_factory=dict)
     concurrency: Annotated[int, Field(ge=1, le=256)] = 4
-    """Calls at once, on each node."""
+    """The most concurrent model calls on each node."""
     queue_size: PositiveInt = 1_000
-    """Checks waiting, on each node. A full queue drops periodic checks first and end checks last."""
+    """The most checks that may wait on each node. A full queue drops periodic checks first and end-of-run checks last.
+    """
     deadline_seconds: PositiveFloat = 120
-    """For one call, from connecting to the last byte."""
+    """The time limit for one model call, from connecting to the last byte."""
     backoff_seconds: PositiveFloat = 2
     """The first pause in an outage. Each later one is twice as long, up to five minutes."""
 
@@ -142,7 +144,7 @@ class JudgeConfig(Section):
 
     @model_validator(mode="after")
     def _backend_has_what_it_needs(self) -> Self:
-        # There is no default host: whoever picks this back end wants the text to stay in-house.
+        # There is no default host, because this back end is often chosen to keep the agents' text in-house.
         if self.backend == "openai" and (self.base_url is None or "model" not in self.model_fields_set):
             raise ValueError('backend "openai" needs base_url and model')
         if self.backend == "files" and self.folder is None:

@@ -13,15 +13,15 @@ class PriceConfig(Section):
     """Dollars per million tokens."""
 
     input: NonNegativeFloat
-    """The prompt."""
+    """The price of input tokens."""
     output: NonNegativeFloat
-    """The answer."""
+    """The price of output tokens."""
     cache_read: NonNegativeFloat | None = None
-    """Without it, the price of input."""
+    """The price of cache reads. By default, the price of input."""
     cache_write: NonNegativeFloat | None = None
-    """Without it, 1.25 times the price of input."""
+    """The price of cache writes. By default, 1.25 times the price of input."""
     cache_write_1h: NonNegativeFloat | None = None
-    """For what is cached for an hour. Without it, 1.6 times the price of `cache_write`."""
+    """The price of writes to the one-hour cache. By default, 1.6 times the price of `cache_write`."""
 
 
 class ModelPrice(PriceConfig):
@@ -37,8 +37,8 @@ class Budget(Section):
     dollars: PositiveFloat
     """The limit."""
     per: Literal["run", "conversation", "hour"] = "run"
-    """`hour` is all of one service's runs in the last 60 minutes."""
+    """What the limit applies to. `hour` is all of one service's runs in the last 60 minutes."""
     service: str = "*"
     """A shell-style pattern. Each service that matches has the budget to itself."""
     severity: Literal["warning", "page"] = "page"
-    """What passing it raises. The guard stops a run at a page."""
+    """The severity of the finding when the limit is passed. With `page`, the guard also stops the run."""

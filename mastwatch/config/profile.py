@@ -31,7 +31,7 @@ class DeclaredLevels(Section):
     service: str = "*"
     """A pattern for the service's name."""
     aspect: AspectName
-    """One of the profile's twelve."""
+    """One of the twelve aspects that `mastwatch profile` rates."""
     autonomy: LevelValue | None = None
     """0 is scripted, 1 adapts within a given frame, and 2 organises itself."""
     alignment: LevelValue | None = None

@@ -14,7 +14,7 @@ MIB = 1024 * 1024
 
 class RunsConfig(Section):
     idle_seconds: PositiveFloat = 300
-    """A run that is quiet this long, or 2.5 times its longest recent wait if more, is idle. Its page resolves."""
+    """A run is idle after this long with no event, or 2.5 times its longest recent wait if more. Its alert resolves."""
     forget_seconds: PositiveFloat = 6 * 3600
     """A run that is quiet this long has expired."""
     assembly_seconds: NonNegativeFloat = 0.25
@@ -25,23 +25,24 @@ class LimitsConfig(Section):
     body_bytes: PositiveInt = 64 * MIB
     """A larger request gets 413."""
     unpacked_bytes: PositiveInt = 64 * MIB
-    """The same after decompression, and gRPC's message limit."""
+    """The same limit after decompression. It is also gRPC's message limit."""
     in_flight_bytes: PositiveInt = 160 * MIB
-    """Large bodies held at once, gRPC's counting double. Another waits up to 8 s for room, then gets 503."""
+    """The total size of large bodies in memory, with gRPC's counted twice. A request waits 8 s for room, then gets 503.
+    """
     text_chars: PositiveInt = 16_000
     """Longer text is cut in the middle, not refused."""
     live_runs: PositiveInt = 50_000
-    """Past this the quietest runs expire, looping ones last. One that speaks again is resumed."""
+    """Past this the longest idle runs expire, looping ones last. A run that sends another event is resumed."""
     backlog_spans: PositiveInt = 20_000
     """Spans acknowledged but not yet analysed, each 2 KB counting as one. Past this the busiest services get 503."""
     concurrent_requests: PositiveInt = 64
-    """Another waits up to 8 s for its turn, then gets 503."""
+    """A request beyond this limit waits up to 8 s, then gets 503."""
     label_values: PositiveInt = 100
-    """Further services, releases, agents or tools are labelled `other`. One unused for 6 hours gives way."""
+    """Further services, releases, agents or tools are labelled `other`. A value unused for 6 hours can be replaced."""
     pending_deliveries: PositiveInt = 50_000
     """Past this a target's oldest undelivered alerts are dropped."""
     silences: PositiveInt = 1_000
-    """More get 409."""
+    """The most silences that may exist. A request for another gets 409."""
 
 
 class ServiceRetention(Section):

@@ -14,7 +14,7 @@ def unmatched_settings(
 ) -> list[str]:
     """Return a sentence for each budget and override whose pattern matches none of these services.
 
-    Until some service has been seen there is nothing to go by. `may_show` takes a pattern.
+    Nothing is reported until some service has been seen. `may_show` says whether the caller may see a given pattern.
     """
     settings = [(f"The budget of ${each.dollars:g} per {each.per}", each.service) for each in config.budgets]
     settings += [("An override", each.service) for each in config.overrides]

@@ -1,1 +1,1 @@
-"""Bytes to events: OTLP exports in every dialect, and recorded files."""
+"""Turn OTLP exports in every dialect, and recorded files, into events."""

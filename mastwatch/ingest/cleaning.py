@@ -1,4 +1,4 @@
-"""Make a request's observations fit to be stored, without reading again what an earlier request brought."""
+"""Redact a request's observations before they are stored, and drop instructions that an earlier request brought."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Cleaner:
         self._redactor.clean_all([event for observed in observations for event in observed.events])
 
     def _drop_known_instructions(self, observed: Observation) -> None:
-        """Every model call repeats them. The span that first brought them keeps them, in case it is sent again."""
+        """Drop instructions that every model call repeats. The first span to bring them keeps them if it is resent."""
         told = observed.events[0]
         agent = hash((observed.trace, observed.emitter, told.run, told.agent))
         content = hash((told.text, told.args))

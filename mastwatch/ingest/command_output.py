@@ -60,7 +60,7 @@ def gemini_result(parts: object, status: object) -> Event:
 
 
 def read_gemini_footer(result: Event) -> None:
-    """A command is a success to Gemini CLI whatever its exit code, which ends its output along with its process id."""
+    """Read the exit code from the output, since Gemini CLI calls any command a success. Drop the process id."""
     if (text := result.result) and _GEMINI_PROCESS_IDS.search(footer := text[-_GEMINI_FOOTER_CHARS:]):
         result.result = text[:-_GEMINI_FOOTER_CHARS] + _GEMINI_PROCESS_IDS.sub("", footer)
         result.error = result.error or _GEMINI_FAILURE.search(footer) is not None

@@ -1,4 +1,4 @@
-"""A model call's input, of which only the two ends are new or needed."""
+"""Parse only the two ends of a model call's input: the start identifies the conversation, and the end is new."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mastwatch.values import digest, parsed
 
 _LONG_CHARS = 4000
 _MESSAGE_START = '{"role":'
-"""Inside a JSON string these quotes would be escaped."""
+"""This marks the start of a message. It cannot occur inside a JSON string, where the quotes would be escaped."""
 _OPENING_WITHIN = 4
 _MAX_OPENINGS, _MAX_KEPT_PROMPT_CHARS = 2048, 16_000
 

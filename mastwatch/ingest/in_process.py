@@ -22,7 +22,7 @@ _MAX_TRACES = 256
 
 
 class SpanReader:
-    """Turns the spans that end inside one run into its steps. The caller says whose they are. Not thread-safe."""
+    """Turns the spans that end inside one run into steps, which the caller assigns to that run. Not thread-safe."""
 
     def __init__(self) -> None:
         self._assembler = Assembler(hold_seconds=0, max_runs=_MAX_TRACES, forget_seconds=math.inf)
@@ -61,7 +61,7 @@ def _steps(events: list[Event]) -> list[Event]:
 
 def _record(span: ReadableSpan) -> Span:
     attributes = _plain(span.attributes or {})
-    # This mark tells the service to pass the span over, since it is read here.
+    # This attribute tells the service to skip the span. It is removed so that the span is not skipped here too.
     attributes.pop(conventions.EXECUTION, None)
     return Span(
         Source.of({}, span.instrumentation_scope.name if span.instrumentation_scope else ""),

@@ -9,7 +9,7 @@ from mastwatch.values import dig, first, label, parsed
 
 _MAX_TOOLS = 256
 _MAX_TOOLS_CHARS = 15_000
-"""Longer text would be cut where it is stored, and no longer be JSON."""
+"""Longer text would be truncated when it is stored, and would no longer be valid JSON."""
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
 

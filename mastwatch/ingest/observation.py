@@ -1,4 +1,4 @@
-"""What one span or log record says about a run, whichever dialect it came in."""
+"""An observation: what one span or log record says about a run, whichever dialect it came in."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Continuation(msgspec.Struct, gc=False):
     """A digest of the service, API key and user. Requests with different owners are never joined."""
     position: Position
     keys: list[str]
-    """What the conversation's next request will be known by."""
+    """The keys that will identify the conversation's next request."""
 
 
 class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -42,7 +42,7 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """
 
     route: str
-    """The same for all of a run's observations, so that they reach one worker."""
+    """The routing key. It is the same for all of a run's observations, so that they reach the same worker."""
     kind: Kind = "hook"
     events: list[Event] = []
     trace: str = ""
@@ -51,7 +51,7 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     start: float = 0.0
     end: float = 0.0
     emitter: str = ""
-    """Tells apart two instrumentors that report the same call."""
+    """A hash of the instrumentor's name, which tells apart two instrumentors that report the same call."""
     session: str = ""
     """Names the run, where the dialect has something better than the trace."""
     final: bool = False
@@ -64,26 +64,26 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     response: str = ""
     instructions: str = ""
     opening: str = ""
-    """The conversation's first user message."""
+    """A digest of the conversation's first user message."""
     earlier_reply: str = ""
-    """The last reply in the input. Empty on the first call of a conversation."""
+    """A digest of the last reply in the input. Empty on the first call of a conversation."""
     reply: str = ""
     first_call: str = ""
-    """The conversation's first tool call, given where the reply may be missing."""
+    """A digest of the id of the conversation's first tool call. It is set when the reply may be missing."""
 
     channel: Literal["", "logs", "spans"] = ""
-    """How this step of a session came, where its sender may report the same step in both ways."""
+    """Whether this step came as a log record or a span, for a sender that may report the same step both ways."""
     awaits_other_channel: bool = False
-    """The sender is known to do so."""
+    """Whether the sender is known to report this step in the other channel too."""
     call_key: str = ""
     """The same in each report of one tool call."""
     continuation: Continuation | None = None
 
     inherited_since: float | None = None
-    """When the ancestor began that the agent's name was taken from."""
+    """If the agent's name was taken from an ancestor span, the time at which that span began."""
 
     def results(self) -> list[Event]:
-        """Return a call's own result, or those in a model call's input. A tool after the call is one that it ran."""
+        """Return a tool call's result, or the results in a model call's input, without those of provider-run tools."""
         found = []
         for event in self.events:
             if event.kind == "model":

@@ -28,7 +28,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     emitter: str
     """A hash of that name, which is safe to store."""
     service_route: str
-    """The route of calls that no trace holds together."""
+    """The routing key for calls that have no shared trace, so that all of a service's such calls reach one worker."""
     scope_version: str = ""
     """The version of the library that made the record."""
 
@@ -66,7 +66,7 @@ class Log(msgspec.Struct, gc=False):
 
 
 Record = Span | Log | BadRecord | Source
-"""A record that was passed over unread is given as its source alone."""
+"""A record that was skipped without being read is represented by its source alone."""
 
 
 def event_name(prefixes: tuple[str, ...], *candidates: object) -> str:

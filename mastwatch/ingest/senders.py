@@ -1,4 +1,4 @@
-"""Know which services send telemetry in which no dialect finds an agent's step."""
+"""Track which services send telemetry in which no dialect finds an agent's step."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ class NotUnderstood:
 
 
 class Senders:
-    """A service that has reported one step is understood, since an agent also sends spans of its HTTP calls and so on.
+    """Lists the services that have sent records but never a step. One step is enough to take a service off the list,
+    because an agent also sends unrelated spans, such as those of its HTTP calls.
 
     Threads may share it, at the risk of a slightly low count.
     """

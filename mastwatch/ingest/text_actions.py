@@ -35,11 +35,11 @@ class Action(NamedTuple):
     tool: str
     args: object
     marker: str
-    """How a prompt that teaches this way of acting would show it."""
+    """The text that a system prompt would contain if it told the model to write actions this way."""
     prose: str
     """The reply without the action."""
     alone: bool
-    """The reply ends with it and holds no other, as when a model stops to await the result."""
+    """Whether the reply ends with this action and has no other, as when a model stops to wait for the result."""
 
 
 def answered_action(

@@ -12,7 +12,7 @@ from mastwatch.bounded import Table
 
 OTHER = "other"
 MAX_VALUE_CHARS = 80
-# Old releases give way to new ones, once nothing has reported under them for this long.
+# At the limit, a label value that has been unused for this long is removed to make room for a new one.
 RETIRE_SECONDS = 6 * 3600
 
 Values = tuple[str, ...]
@@ -36,7 +36,7 @@ class LabelCap:
         self._lock = threading.Lock()
 
     def cover(self, counter: Counter, further: Callable[[Values], Iterable[Values]]) -> None:
-        """Given a combination, `further` lists the values of the counter's labels that follow `names`."""
+        """Apply the cap to `counter`. For each admitted combination, `further` lists the values of its other labels."""
         self._covered.append((counter, further))
 
     def __call__(self, *values: str) -> Values:

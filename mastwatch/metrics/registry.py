@@ -54,15 +54,15 @@ class Metrics:
         self.engines: dict[str, Engine] = {}
         """By partition: the engines that this process runs now."""
         self.recent_pages: Table[str, Finding] = Table(MAX_RECENT_PAGES, seconds=0)
-        """By run id: the service, tool and cause of each page that began within the table's `seconds`."""
+        """The findings whose alerts began to fire within the table's `seconds`, by finding id."""
         self.registry.register(self)  # type: ignore[arg-type,unused-ignore]
-        self._about_itself()
+        self._register_service_metrics()
         self.services = self.cap(label_values, "service")
         self._releases = self.cap(label_values, "service", "release")
         self._agents = self.cap(label_values, "service", "agent")
         self._tools = self.cap(label_values, "service", "tool")
         self._detectors = self.cap(label_values, "detector")
-        self._about_runs()
+        self._register_run_metrics()
 
     def cap(self, limit: int, *names: str) -> LabelCap:
         return LabelCap(names, limit, self.dropped.labels("label_values").inc)
@@ -93,7 +93,7 @@ class Metrics:
                 totals[value] = totals.get(value, 0) + int(sample.value)
         return totals
 
-    def _about_runs(self) -> None:
+    def _register_run_metrics(self) -> None:
         counter, services, releases, agents = self.counter, self.services, self._releases, self._agents
         categories = dict.fromkeys(mode.category for mode in MODES.values())
         self._runs = counter("runs", "Runs seen.", releases)
@@ -119,17 +119,17 @@ class Metrics:
         self._tool_calls = counter("tool_calls", "Tool calls.", services, outcome=CALL_OUTCOMES)
         self._tokens = counter("tokens", "Tokens that the agents used.", services, direction=("input", "output"))
         self._wasted = counter("tokens_wasted", "Tokens spent without progress.", services, mode=MODE_LABELS)
-        self._pages = counter("pages", "Pages that began to fire.", services)
+        self._pages = counter("pages", "Alerts that began to fire.", services)
 
-    def _about_itself(self) -> None:
+    def _register_service_metrics(self) -> None:
         self.requests = self.counter(
             "ingest_requests", "OTLP requests.", transport=("http", "grpc"), outcome=REQUEST_OUTCOMES
         )
         self.spans = self.counter("spans", "Spans and log records received.", outcome=SPAN_OUTCOMES)
         self.events = self.counter("events", "Events analysed.")
-        self.duplicates = self.counter("duplicate_events", "Events that had been analysed before.")
-        self.blind_spots = self.counter("blind_spots", "Telemetry that hides part of a run.", kind=BLIND_SPOTS)
-        self.dropped = self.counter("dropped", "What was let go at a limit.", reason=DROP_REASONS)
+        self.duplicates = self.counter("duplicate_events", "Duplicate events, which were skipped.")
+        self.blind_spots = self.counter("blind_spots", "Gaps in telemetry that hide part of a run.", kind=BLIND_SPOTS)
+        self.dropped = self.counter("dropped", "Items dropped at a limit.", reason=DROP_REASONS)
         self.errors = self.counter("errors", "The service's own failures.", cause=("store", "internal", "detector"))
         self.deliveries = self.counter("deliveries", "Attempts to deliver an alert.", target=(), outcome=())
         self.retention = self.counter("retention_deleted", "Events and runs deleted.", limit=("age", "size"))
@@ -168,7 +168,7 @@ class Metrics:
                 self._provider.labels(*service, finding.pattern).inc()
 
     def count_changes(self, changes: Changes) -> None:
-        """Count all but the findings, once the changes are stored."""
+        """Count everything except findings. Call this after the changes are stored."""
         self.events.inc(len(changes.events))
         self.errors.labels("detector").inc(changes.detector_errors.total())
         self.dropped.labels("agents_per_run").inc(changes.agents_dropped)
@@ -236,14 +236,14 @@ class Metrics:
         yield self._firing_pages([page for page, state in active if state == "firing"])
 
     def _firing_pages(self, firing: Sequence[Finding]) -> GaugeMetricFamily:
-        """A loop can begin and end between two scrapes, so its page is shown for long enough to fire a rule."""
+        """A loop can begin and end between two scrapes, so its alert is reported for long enough to fire a rule."""
         oldest = time.monotonic() - self.recent_pages.seconds
         recent = [page for _, (began, page) in self.recent_pages.dump() if began > oldest]
         runs = {(page.run_id, *_page_labels(page)) for page in (*recent, *firing)}
         counts = collections.Counter((*self._tools(service, tool), cause) for _, service, tool, cause in runs)
         family = GaugeMetricFamily(
             "mastwatch_firing_pages",
-            "Runs with a page that is firing, or that began within `alerts.hold_seconds`.",
+            "Runs with an alert that is firing, or that began within `alerts.hold_seconds`.",
             labels=["service", "tool", "cause"],
         )
         for values, count in ({("", "", cause): 0 for cause in ("loop", "budget")} | counts).items():

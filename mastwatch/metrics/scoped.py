@@ -14,7 +14,7 @@ from mastwatch.metrics.labels import MAX_VALUE_CHARS, OTHER
 
 
 class ScopedMetrics(Collector):
-    """Only the series whose `service` label is in the scope. Those with no service add up every team's work."""
+    """Collects only the series whose `service` label is in the scope. Series with no service cover all teams."""
 
     def __init__(self, registry: CollectorRegistry, scope: ServiceScope) -> None:
         self._registry = registry

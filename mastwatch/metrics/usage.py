@@ -24,7 +24,7 @@ class UsageMetrics:
         self._stops = counter("stops", "Runs that were stopped.", services, by=ACTORS)
         self._nudges = counter("nudges", "The guard's nudges and operators' notes.", services, by=ACTORS)
         self._recoveries = counter("nudge_recoveries", "Loops that ended after a nudge.", services)
-        self._saved = counter("dollars_saved", "An estimate of what those loops would have cost.", services)
+        self._saved = counter("dollars_saved", "Estimated cost avoided by nudges that ended a loop.", services)
 
         models = self._models = metrics.cap(label_values, "service", "agent", "model")
         self._calls = counter("usage_model_calls", "Model calls, by agent and model.", models, outcome=CALL_OUTCOMES)

@@ -1,6 +1,6 @@
-"""Add text for the model to the end of a message, in a way that each provider accepts.
+"""Add advice (a nudge or an operator's note) to the end of a message, in a way that each provider accepts.
 
-Text goes inside a tool's result where there is one, since providers refuse a message between a call and its result.
+The text goes inside a tool's result where there is one, since providers refuse a message between a call and its result.
 Each function returns a changed copy.
 """
 
@@ -41,7 +41,7 @@ def append_to_message(message: Any, text: str, kind: str = "text") -> Any:
 
 
 def append_to_item(item: Any, text: str) -> Any:
-    """Add to an input item of the Responses API. `None` if it has no place for text, as a screenshot has not."""
+    """Add to an input item of the Responses API. Return `None` if it cannot hold text, as with a screenshot."""
     match item:
         case {"type": "shell_call_output", "output": [*rest, dict(last)]}:
             return {**item, "output": [*rest, {**last, "stderr": append(last.get("stderr") or "", text)}]}
@@ -67,7 +67,7 @@ def append_to_content(content: Any, text: str) -> Any:
 
 
 def _with_advice_field(response: Any, text: str) -> dict[str, Any]:
-    """A response is an object. If it has `output` or `error`, Gemini takes that alone for the result."""
+    """Add text to a function response. If it has `output` or `error`, Gemini reads only that field as the result."""
     fields = dict(response or {})
     for name in ("error", "output"):
         if name in fields:

@@ -144,7 +144,7 @@ class Api(ABC):
 
     @abstractmethod
     def with_advice(self, item: Any, text: str) -> list[Any] | None:
-        """Return what stands in an item's place so that the model reads `text`. `None` if the item is the model's."""
+        """Return the items that replace `item` so that the model reads `text`, or `None` if the model wrote it."""
 
     @abstractmethod
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class Api(ABC):
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            # Only the standard parser takes the half of an emoji that JavaScript's `slice` leaves.
+            # Only the standard parser accepts the unpaired surrogates that JavaScript's `slice` leaves.
             return self.read_request(msgspec.convert(json.loads(body), dict[str, Any]), path)
 
     def advised(self, history: History, advice: Mapping[int, str]) -> list[Any]:
@@ -192,5 +192,5 @@ class Api(ABC):
 
 
 def error_text(error: object) -> str | None:
-    """Write the `error` of a reply or of a stream's event."""
+    """Return the `error` of a reply or of a stream's event as text."""
     return (label(dig(error, "message")) or as_text(error)) if error else None

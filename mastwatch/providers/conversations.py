@@ -35,7 +35,7 @@ _MAX_TURN_MESSAGES = 256
 _MAX_MARKS = 4
 _MAX_INPUTS = 4
 _MAX_ALIKE = 1_000
-"""Conversations that are kept under one key. A batch job may begin this many in the same words."""
+"""The most conversations kept under one key. A batch job may begin many with identical messages."""
 _KEYS_EACH = 12
 _MODEL_ROLES = ("assistant", "reasoning")
 _RANDOM_ID = re.compile(r"[A-Za-z0-9-]{16}")
@@ -53,7 +53,7 @@ class Position(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     new_at: int
     """The latest reply in the history is `[reply_at:new_at]`, and what follows has been added since."""
     marks: tuple[str, ...]
-    """What that reply can be known by."""
+    """The ids and digests that identify that reply."""
     before: str
     """A digest of the input that the reply comes after."""
     inputs: tuple[str, ...]
@@ -113,10 +113,10 @@ def _inputs(history: History, positions: range) -> list[str]:
 
 
 def _marks(messages: Sequence[Message], *, ids_are_given: bool) -> list[str]:
-    """Return what a reply can be known by, the surest first.
+    """Return the ids and digests that identify a reply, the most reliable first.
 
-    A client may make up ids where the provider gave none. So a call in a history is marked by its content as well,
-    and a call in the provider's own reply only if it has no id.
+    A client may invent ids where the provider gave none. So a call in a history is also identified by its content, and
+    a call in the provider's own reply is identified by its content only if it has no id.
     """
     calls = [call for message in messages for call in (*message.served, *message.calls)][-_MAX_MARKS:]
     marks = [f"id {call.call_id}" for call in calls if call.call_id]
@@ -148,11 +148,11 @@ def _keys(position: Position, stored: Iterable[str], marks: Sequence[str]) -> li
 
 
 def likeness(earlier: Position, later: Position, key: str) -> int:
-    """Say how surely `later` continues `earlier`, given that they share this key. 0 means that it does not."""
+    """Score how certain it is that `later` continues `earlier`, given that they share this key. 0 means it does not."""
     same_opening, same_prompt = earlier.opening == later.opening, earlier.prompt == later.prompt
     same_input, fits = later.before in earlier.inputs, later.reply_at == earlier.length
     same_session = bool(later.session) and earlier.session == later.session
-    # Only a mark that looks random is a key by itself.
+    # A key that is itself a mark counts as evidence, because only random-looking ids are used as keys on their own.
     proofs = same_opening + same_input + same_session + (key in later.marks)
     if key.startswith("stored ") or proofs >= 2 or (same_opening and same_prompt and fits):
         return 1 + 4 * proofs + 2 * same_prompt + fits
@@ -160,7 +160,7 @@ def likeness(earlier: Position, later: Position, key: str) -> int:
 
 
 def _resent_keys(position: Position) -> tuple[str, str]:
-    """Return a key for this very request, and one for any request that goes on from the same reply."""
+    """Return a key for this exact request, and one for any request that continues from the same reply."""
     after_reply = digest(position.opening, position.prompt, position.before, *position.marks, *position.follows)
     return digest(after_reply, str(position.length), *position.inputs), after_reply
 
@@ -212,7 +212,7 @@ class Conversations(Generic[T]):
             # A client may shorten the request, or add the error to it, before it tries again.
             keys = [*keys, after_same_reply]
         elif not position.is_first:
-            # Two first requests in the same words are two conversations.
+            # A first request is never treated as a retry, since two conversations may begin identically.
             keys = [*keys, same_request]
         ticket = self._next_ticket()
         forgotten = self._waiting.put(ticket, (position, value))
@@ -238,7 +238,7 @@ class Conversations(Generic[T]):
                 if (entry := self._waiting.get(ticket)) and accepts(entry[1]):
                     fit = likeness(entry[0], position, key)
                     scores[ticket] = max(scores.get(ticket, 0), fit and 2 * fit + prefers(entry[1]))
-        # Conversations that nothing tells apart are taken in the order of their replies.
+        # Conversations with equal scores are taken in the order of their replies.
         for ticket in sorted(filter(scores.get, scores), key=lambda ticket: (-scores[ticket], ticket)):
             if entry := self._waiting.pop(ticket):
                 return entry[1], False

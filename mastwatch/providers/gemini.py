@@ -17,7 +17,7 @@ _PATH = re.compile(r"/models/(.+)(?::|%3A)(?:generateContent|streamGenerateConte
 
 
 class _ContentStream(Stream):
-    """Each event is a reply that holds the next parts. None marks the end, since the usage may follow the last."""
+    """Each event is a reply that holds the next parts. No event marks the end, since usage may follow the last part."""
 
     def __init__(self) -> None:
         self._head: dict[str, Any] = {}

@@ -16,17 +16,17 @@ _MAX_SUMMARIES = 20_000
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False):
-    """As much of a message as is needed to know it again."""
+    """The role and digest of a message, which are enough to recognise it in a later request."""
 
     role: str
     digest: str
-    """Of its text and results. It ignores what clients change between requests, such as cache markers."""
+    """A digest of its text and results. It ignores what clients change between requests, such as cache markers."""
 
 
 TEXTLESS_SYSTEM_MESSAGE = Summary("system", digest(""))
 
 _summaries: Table[int, Summary] = Table(_MAX_SUMMARIES)
-"""By the hash of a message's JSON."""
+"""Cached summaries, by the hash of a message's JSON."""
 
 
 def plain(value: object) -> Any:
@@ -76,7 +76,7 @@ class History:
 
 
 def _read(item: object) -> Message:
-    """An item with a type that is not known here, such as a compacted history, is neither side's words."""
+    """Read a message. An item of an unknown type, such as a compacted history, gets the role `other`."""
     message = read_message(item)
     if isinstance(item, dict) and "role" not in item and "type" in item and message.role == "user":
         message.role = "other"

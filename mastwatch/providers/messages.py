@@ -1,7 +1,7 @@
-"""Read one chat message, in any of the spellings that providers and conventions use.
+"""Read one chat message, in any of the formats that providers and conventions use.
 
-Emitters mix these freely (OpenAI's messages inside GenAI attributes, Bedrock's blocks inside span
-events), so a message is recognised by its shape and not by where it was found.
+Emitters mix these freely (OpenAI's messages inside GenAI attributes, Bedrock's blocks inside span events), so a message
+is recognised by its shape and not by where it was found.
 """
 
 from __future__ import annotations
@@ -113,7 +113,7 @@ def _read_tool_item(kind: str, raw: dict[str, Any]) -> Message:
     call.tool = call.tool or kind.removesuffix("_call")
     if raw.get("call_id"):
         return Message("assistant", calls=[call])
-    # With no `call_id` nobody is expected to answer: the provider ran the tool, and the item holds its result.
+    # With no `call_id`, the client is not expected to run the tool: the provider ran it, and the item has the result.
     return Message("assistant", served=[call, _served_result(raw)])
 
 

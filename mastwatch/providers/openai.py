@@ -68,7 +68,7 @@ class _ChunkStream(Stream):
                 self._calls.append((call_id, defaultdict(list)))
             pieces = self._calls[at][1]
             for name, text in function.items():
-                # Others repeat the whole name in every piece.
+                # Some providers repeat the whole name in every piece.
                 if isinstance(text, str) and not (name == "name" and pieces[name] == [text]):
                     pieces[name].append(text)
 

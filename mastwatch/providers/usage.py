@@ -53,7 +53,7 @@ class Usage(msgspec.Struct, gc=False):
 
 
 class _Reported(Usage, gc=False):
-    """The counts as the sender gave them, before it is known which are parts of which."""
+    """The counts as the sender gave them, before it is known whether cached and reasoning tokens are included."""
 
     cache_write_5m: int = 0
     tool_input: int = 0
@@ -65,7 +65,8 @@ class _Reported(Usage, gc=False):
 
 _PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.")
 _WORD = re.compile("[0-9]+[a-z]?|[A-Za-z][a-z]*")
-# Every sender spells a count its own way, but from the same few words. The first field with a word in the name wins.
+# Each sender names the counts differently, but from the same few words. A name belongs to the first field here that
+# shares a word with it.
 _WORDS = {
     "cache_write_1h": {"1h"},
     "cache_write_5m": {"5m"},
@@ -136,14 +137,14 @@ def _read(values: dict[str, Any]) -> _Reported:
     reported = _Reported()
     for name, value in values.items():
         if field := _field(name[:_MAX_NAME_CHARS]):
-            # Of two names for one field, the smaller count is a part of the other.
+            # If two names map to one field, the larger count is the total and the smaller is a part of it.
             setattr(reported, field, max(getattr(reported, field), count(value)))
     return reported
 
 
 @functools.lru_cache(maxsize=512)
 def _field(name: str) -> str | None:
-    """A name with any other word, such as `audio` or `limit`, counts something else."""
+    """Return the field for a count's name, or `None` if it has an unknown word such as `audio` or `limit`."""
     words = set(map(str.lower, _WORD.findall(name)))
     return next((field for field, own in _WORDS.items() if words & own), None) if words <= _KNOWN_WORDS else None
 
@@ -154,7 +155,7 @@ def _settle(reported: _Reported, *, cache_is_apart: bool = False) -> Usage:
     received = reported.candidates + reasoning if reported.candidates else reported.output
     written = max(reported.cache_write, reported.cache_write_5m + reported.cache_write_1h)
     cached, unexplained = reported.cache_read + written, reported.total - sent - received
-    # A count was given apart if it exceeds its whole, or if the total is only reached with it.
+    # A count was reported separately if it exceeds the count that should include it, or if the total needs it.
     if cache_is_apart or cached > sent or unexplained in (cached, cached + reasoning):
         sent += cached
     if reasoning > received or reported.total - sent - received >= reasoning:

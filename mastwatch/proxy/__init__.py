@@ -1,5 +1,5 @@
 """Forward any program's model traffic, and report it through the hooks' core.
 
-The contract with the program: its requests and their responses pass unchanged, but for an opted-in nudge or stop. If
-a request cannot be read or reported, it is still forwarded.
+The program's requests and their responses pass unchanged, except for a nudge or a stop that the user has enabled. If a
+request cannot be read or reported, it is still forwarded.
 """

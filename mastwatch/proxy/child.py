@@ -73,7 +73,7 @@ def _is_in_foreground() -> bool:
 
 
 def exit_as(code: int) -> NoReturn:
-    """End this process as the command ended. A shell breaks out of a loop only if Ctrl-C killed its child."""
+    """Exit the way that the command did. A shell leaves a loop on Ctrl-C only if its child died of the signal."""
     if code < 0 and -code in (signal.SIGINT, signal.SIGTERM):
         signal.signal(-code, signal.SIG_DFL)
         signal.raise_signal(-code)

@@ -1,7 +1,8 @@
 """Decide which run and which agent a proxied request belongs to.
 
 A request that continues a conversation stays in its run. Any other begins a run, unless its session has one open. In
-a session it is then a side call, a sub-agent, or an agent that goes on after its history was compacted.
+that case it is a side call (such as one to generate a title), a sub-agent, or an agent that continues after its history
+was compacted.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class ProxiedExchange(Exchange):
         self._session_key = f"{self.owner} {'' if caller.run else self._session}" if caller.run or self._session else ""
         self._live: LiveRun | None = None
         self._is_branch = False
-        """It continues no conversation, and joins its session's run. Its results may have been reported before."""
+        """Whether it joins its session's run without continuing a conversation. Its results may be duplicates."""
         self._is_new_agent = False
         """It is a sub-agent's first request."""
         self._repeats_results = False
@@ -73,7 +74,7 @@ class ProxiedExchange(Exchange):
             self._report_input(request, "" if self.is_resent else user_text, conversation)
         else:
             self._join_session(live, request, user_text)
-        # A first request with no tools may be a side call that came before the agent's own, so it leads no session.
+        # A first request with no tools may be a side call that precedes the agent's, so its run is not the session's.
         if self._session_key and (conversation.tools or self._caller.run or not self.position.is_first):
             self._runs.set_session(self._session_key, live)
         self._live, conversation.is_working, conversation.written_action = live, True, None
@@ -142,7 +143,7 @@ class ProxiedExchange(Exchange):
         return {} if self.conversation.is_side_call else super().advice(request)
 
     def place_for_advice(self, request: Request) -> int | None:
-        """A branch from an earlier step, as for a summary, is thrown away, so the agent would not read the advice."""
+        """Give no advice on a branch from an earlier step, such as a summary: the agent would not read it."""
         return None if self._repeats_results else super().place_for_advice(request)
 
     def report_instructions(self, request: Request) -> None:
@@ -153,7 +154,7 @@ class ProxiedExchange(Exchange):
         if self.conversation.is_side_call:
             return
         super().report_text(text)
-        # An agent that has tools calls them, so code in its answer is only code.
+        # An agent that has tools uses them to act, so code in its reply is not treated as an action.
         may_be_action = not self.conversation.tools and len(text) <= _MAX_ACTION_CHARS
         if may_be_action and answered_action(text, "", None, unattended=True):
             self.conversation.written_action = text
@@ -204,7 +205,7 @@ class ProxiedExchange(Exchange):
     def expect(self, reply: Reply | None, *, failed: bool) -> None:
         self.leave()
         live = self.conversation.live
-        # To remember a refused first request would refuse its task for ever, and not only in this session.
+        # A refused first request is not remembered, or the same task would be refused in later sessions too.
         if not (live and live.stop_reason is not None and self.position.is_first):
             super().expect(reply, failed=failed)
 

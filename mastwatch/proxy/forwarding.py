@@ -59,9 +59,9 @@ def headers_for(upstream: Upstream, request: web.Request) -> CIMultiDict[str]:
 class _Relayed(web.StreamResponse):
     """A response whose headers are the upstream's."""
 
-    def __init__(self, answer: aiohttp.ClientResponse) -> None:
-        super().__init__(status=answer.status, reason=answer.reason, headers=end_to_end(answer.headers))
-        self.absent = [name for name in _SERVER_DEFAULTS if name not in answer.headers]
+    def __init__(self, received: aiohttp.ClientResponse) -> None:
+        super().__init__(status=received.status, reason=received.reason, headers=end_to_end(received.headers))
+        self.absent = [name for name in _SERVER_DEFAULTS if name not in received.headers]
 
 
 async def remove_default_headers(_: web.Request, response: web.StreamResponse) -> None:
@@ -81,7 +81,7 @@ async def forward(
 ) -> web.StreamResponse:
     """A client that disconnects cancels this task, and leaving the block then closes the upstream's connection."""
     try:
-        answer = await session.request(
+        received = await session.request(
             request.method,
             URL(url, encoded=True),
             headers=headers,
@@ -91,26 +91,26 @@ async def forward(
         )
     except (aiohttp.ClientError, TimeoutError) as error:
         raise UpstreamError(f"no answer came from {upstream.origin} ({type(error).__name__})") from None
-    async with answer:
-        response = _Relayed(answer)
+    async with received:
+        response = _Relayed(received)
         if watch:
-            watch.response(answer.status, answer.headers)
+            watch.response(received.status, received.headers)
         with suppress(ConnectionError):
             await response.prepare(request)
-            await _relay_body(request, answer, response, watch)
+            await _relay_body(request, received, response, watch)
         return response
 
 
 async def _relay_body(
-    request: web.Request, answer: aiohttp.ClientResponse, response: web.StreamResponse, watch: Watch | None
+    request: web.Request, received: aiohttp.ClientResponse, response: web.StreamResponse, watch: Watch | None
 ) -> None:
     while True:
         try:
-            chunk = await answer.content.readany()
+            chunk = await received.content.readany()
         except aiohttp.ClientError as error:
             if watch:
                 watch.close(f"the response broke off ({type(error).__name__})")
-            # To end the response properly would pass off a part of it as the whole.
+            # The connection is closed abruptly, so that the client does not take a partial response for a whole one.
             if request.transport:
                 request.transport.close()
             return

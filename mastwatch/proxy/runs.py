@@ -16,7 +16,7 @@ from mastwatch.hooks._safety.faults import RunStopped
 from mastwatch.providers.conversations import Conversations
 
 ANSWERED_SECONDS = 30.0
-"""How long a run stays open after the model's answer, or after an error, for the client to go on or try again."""
+"""How long a run stays open after the model's answer, or after an error, in case the client continues or retries."""
 WAITING_SECONDS = 3600.0
 """How long it stays open for a tool's result."""
 NAMED_SECONDS = 600.0
@@ -37,9 +37,9 @@ class ProxiedConversation(Conversation):
         self.tools = ""
         """A digest of its tools, or empty if it has none."""
         self.is_side_call = False
-        """The client asks it on the side, as it does for a session's title. It is not an agent's work."""
+        """Whether this is a helper request that is not part of an agent's work, such as one for a session's title."""
         self.is_working = False
-        """It has a request in flight, or the model awaits something."""
+        """Whether it has a request in flight, or the model is waiting for a result."""
         self.written_action: str | None = None
         """The latest reply, if it may hold an action written as text."""
 
@@ -89,10 +89,10 @@ class LiveRun:
         return is_new
 
     def delegation_of(self, task: str) -> Delegation | None:
-        """Return the call that gave this task.
+        """Return the recent tool call that delegated this task to a sub-agent, if any.
 
-        A client puts its own context before a task, or a template around it. A summary of the session quotes
-        arguments too, but each is a small part of it.
+        A client may put its own context before the task, or a template around it. A summary of the session also quotes
+        arguments, so an argument in the middle must make up at least a third of the text.
         """
         task = task.rstrip()
         for delegation in reversed(self._delegations):
@@ -101,7 +101,9 @@ class LiveRun:
         return None
 
     def free_name(self, name: str) -> str:
-        """Number the agents of one kind that work at the same time, or their steps would look like one agent's."""
+        """Return a name that no working agent has. Otherwise concurrent agents of one kind would look like a single
+        agent.
+        """
         taken = {each.agent for each in self.conversations if each.is_working}
         numbered = (f"{name} {number}" for number in range(2, _MAX_AGENTS + 3))
         return next(each for each in (name, *numbered) if each not in taken)
@@ -128,7 +130,7 @@ class Runs:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        """Of a run and of its agent, unless headers name them."""
+        """The name of each run and of its agent, unless headers give others."""
         self.conversations: Conversations[Conversation] = Conversations(MAX_CONVERSATIONS)
         self.counts: Counter[str] = Counter()
         self.on_model_call: Callable[[Event], object] | None = None

@@ -30,7 +30,7 @@ from mastwatch.proxy.upstreams import OWN_PREFIX, Upstream, Upstreams
 from mastwatch.proxy.watching import MAX_REQUEST_BYTES, Watch
 
 MAX_HELD_BYTES = 512 * 2**20
-"""Of the request bodies that are held at once. Past it, requests are forwarded without being read."""
+"""The most bytes of request bodies held at once. Past it, requests are forwarded without being read."""
 _SWEEP_SECONDS = 1.0
 _BACKLOG = 1024
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from mastwatch.hosts import http_proxy_for
 
 OWN_PREFIX = "mastwatch"
-"""The first step of the paths that the proxy answers itself."""
+"""The first segment of the paths that the proxy serves itself."""
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _VERSION = "/v1"
 
@@ -69,7 +69,7 @@ class Upstream:
 class Upstreams(dict[str, Upstream]):
     @classmethod
     def configured(cls, given: Sequence[str], environment: Mapping[str, str]) -> Upstreams:
-        """Each provider's is the one `given` as `NAME=URL`, else the one in its variable, else its own address."""
+        """Choose each provider's URL: one `given` as `NAME=URL`, else the one in its variable, else its default."""
         urls = {name: environment.get(provider.variable) or provider.url for name, provider in PROVIDERS.items()}
         urls |= {name: url for name, _, url in (each.partition("=") for each in given)}
         return cls({name: Upstream(name, url) for name, url in urls.items()})

@@ -1,4 +1,4 @@
-"""Watch one HTTP request and its response. A fault in here never keeps either from being forwarded."""
+"""Watch one HTTP request and its response. A fault in this module never keeps either from being forwarded."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MAX_REQUEST_BYTES = 64 * 2**20
 """A larger request is forwarded without being read. The providers' own limits are lower."""
 _ERROR_BYTES = 2_000
 _SHORTEST_KEY = 12
-"""A shorter one is a placeholder for a local server, such as `ollama`, and may be an ordinary word."""
+"""A shorter key is not hidden, since it is a placeholder such as `ollama` and may also be an ordinary word."""
 _HIDDEN_KEY = "[API key]"
 
 

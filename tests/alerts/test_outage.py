@@ -2,11 +2,11 @@ from mastwatch.alerts.alert import outage_alert
 from mastwatch.alerts.outage import OutageAlarm
 from mastwatch.alerts.outage_file import OutageFile
 from mastwatch.alerts.targets import configured_targets
-from mastwatch.alerts.transport import Answer
+from mastwatch.alerts.transport import SendResult
 from mastwatch.config import load_settings
 
 
-def told(folder, target, broken, answer=lambda _: Answer()):
+def told(folder, target, broken, answer=lambda _: SendResult()):
     """Ring for ten minutes, and return the second and status of each request."""
     requests = []
 
@@ -33,7 +33,10 @@ def test_alertmanager_is_reminded_and_given_time_to_notify(tmp_path):
 
 def test_the_page_is_retried_even_if_the_fault_is_over(tmp_path):
     requests = told(
-        tmp_path, "webhook", lambda now: now == 0, lambda now: Answer() if now else Answer("429", "receiver", 100)
+        tmp_path,
+        "webhook",
+        lambda now: now == 0,
+        lambda now: SendResult() if now else SendResult("429", "receiver", 100),
     )
     assert requests == [(0, "firing"), (100, "firing"), (101, "resolved")]
 

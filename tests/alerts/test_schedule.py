@@ -10,7 +10,7 @@ import pytest
 
 from mastwatch.alerts import outbox
 from mastwatch.alerts.schedule import Schedule
-from mastwatch.alerts.transport import NO_ANSWER, Answer
+from mastwatch.alerts.transport import NO_ANSWER, SendResult
 from mastwatch.engine.silences import Silence
 from mastwatch.store import Store, silences
 from tests.alerts.support import on_sqlite
@@ -18,9 +18,9 @@ from tests.support.programs import ROOT
 from tests.support.rig import Rig
 from tests.support.traffic import Script
 
-DOWN = Answer("ConnectError", "receiver")
-BROKEN = Answer("it answered 500", "either")
-REFUSED = Answer("it answered 400", "body")
+DOWN = SendResult("ConnectError", "receiver")
+BROKEN = SendResult("it answered 500", "either")
+REFUSED = SendResult("it answered 400", "body")
 
 
 class Pager:
@@ -30,7 +30,7 @@ class Pager:
         self.rig = Rig(store, **{"webhook": None, target: "http://127.0.0.1:9", **settings})
         [self.target] = self.rig.context.notifier.targets
         self.schedule = Schedule(self.target, store, self.rig.context.metrics)
-        self.answer = lambda _: Answer()
+        self.answer = lambda _: SendResult()
         self.rig.step()
         self.began = self.rig.now
         self.tried, self.taken = [], []
@@ -126,10 +126,10 @@ def test_a_page_goes_at_once_after_its_group_has_resolved(pager):
         pager.wait(30, 10)
 
 
-@pytest.mark.parametrize("refusal", [Answer("it answered 413", "body"), BROKEN])
+@pytest.mark.parametrize("refusal", [SendResult("it answered 413", "body"), BROKEN])
 @on_sqlite
 def test_a_receiver_with_a_small_limit_hears_of_every_run(pager, refusal):
-    pager.answer = lambda body: refusal if len(body) > 20_000 else Answer()
+    pager.answer = lambda body: refusal if len(body) > 20_000 else SendResult()
     pager.loop(*range(60))
     pager.wait(4)
     assert pager.runs() == sorted(map(str, range(60)))
@@ -139,7 +139,7 @@ def test_a_receiver_with_a_small_limit_hears_of_every_run(pager, refusal):
 @pytest.mark.parametrize(("refusal", "outcome"), [(REFUSED, "dropped"), (BROKEN, None)])
 @on_sqlite
 def test_a_page_that_is_refused_takes_no_other_with_it(pager, refusal, outcome):
-    pager.answer = lambda body: refusal if "cursed" in body else Answer()
+    pager.answer = lambda body: refusal if "cursed" in body else SendResult()
     cursed, *_ = pager.loop("cursed", *"abcdefg")
     pager.wait(300, 15)
     assert (pager.runs(), pager.outcomes(cursed)) == (list("abcdefg"), [outcome])
@@ -151,14 +151,14 @@ def test_a_receiver_that_was_down_gets_one_notification(pager, failure):
     pager.answer = lambda _: failure
     pager.loop(*"abcdefgh")
     pager.wait(100, 10)
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.wait(20, 10)
     assert [len(alerts) for _, alerts in pager.told()] == [8]
 
 
 @on_sqlite
 def test_a_page_that_fails_holds_up_no_other_service(pager):
-    pager.answer = lambda body: BROKEN if "first" in body else Answer()
+    pager.answer = lambda body: BROKEN if "first" in body else SendResult()
     for number in range(20):
         pager.loop(number, service="first", tool=f"tool-{number}")
     pager.wait(3)
@@ -168,10 +168,10 @@ def test_a_page_that_fails_holds_up_no_other_service(pager):
 
 
 def test_retry_after_pauses_the_whole_target(pager):
-    pager.answer = lambda _: Answer("it answered 429", "receiver", pause=30)
+    pager.answer = lambda _: SendResult("it answered 429", "receiver", pause=30)
     pager.loop("a")
     pager.wait(1)
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.loop("b", service="other")
     pager.wait(30, 2)
     assert (pager.tried, pager.runs()) == ([1, 31, 31], ["a", "b"])
@@ -217,7 +217,7 @@ def test_a_silence_catches_a_page_that_waits_for_a_retry(pager, ended):
     pager.rig.send(run.end() if ended else [])
     pager.wait(2)
     pager.silence(3600)
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.wait(3)
     pager.rig.step()
     pager.wait(3)
@@ -226,11 +226,11 @@ def test_a_silence_catches_a_page_that_waits_for_a_retry(pager, ended):
 
 @on_sqlite
 def test_a_page_that_may_have_arrived_is_resolved_under_a_silence(pager):
-    pager.answer = lambda _: Answer(NO_ANSWER, "either")
+    pager.answer = lambda _: SendResult(NO_ANSWER, "either")
     pager.loop("a")
     pager.wait(1)
     pager.silence(3600)
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.rig.step(after=2)
     pager.wait(3)
     assert pager.told() == [("resolved", [("a", "resolved")])]
@@ -271,14 +271,14 @@ def test_a_page_that_fires_again_does_not_wait_for_its_held_resolution(store):
 @on_sqlite
 def test_a_resolution_is_repeated_until_every_replica_has_it(store):
     pager = Pager(store, "alertmanager", alerts={"hold_seconds": 0})
-    pager.answer = lambda _: Answer(missed="ConnectError")
+    pager.answer = lambda _: SendResult(missed="ConnectError")
     [run] = pager.loop("a")
     pager.rig.send(run.end())
     pager.wait(60, 15)
     assert pager.outcomes(run) == [None, "delivered"]
     # Anything else would set off the rule that stands in for the push.
     assert pager.rig.metric("mastwatch_pending_deliveries") == 0
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.wait(15, 15)
     assert pager.outcomes(run) == ["delivered", "delivered"]
 
@@ -300,7 +300,7 @@ def test_an_issue_is_a_notice_and_a_new_one_only_if_asked_for(store, new_issues,
 @pytest.mark.parametrize("seed", range(2))
 def test_whatever_the_receiver_does_each_page_arrives_and_then_its_resolution(pager, seed):
     chance = random.Random(seed)
-    pager.answer = lambda _: chance.choice([Answer(), Answer(), DOWN, BROKEN, Answer("429", "receiver", 7)])
+    pager.answer = lambda _: chance.choice([SendResult(), SendResult(), DOWN, BROKEN, SendResult("429", "receiver", 7)])
     live = []
     for name in range(12):
         live += pager.loop(name, service=chance.choice("xy"))
@@ -308,7 +308,7 @@ def test_whatever_the_receiver_does_each_page_arrives_and_then_its_resolution(pa
         if chance.random() < 0.5:
             pager.rig.send(live.pop(chance.randrange(len(live))).end())
     pager.rig.send([span for run in live for span in run.end()])
-    pager.answer = lambda _: Answer()
+    pager.answer = lambda _: SendResult()
     pager.wait(1200, 300)
 
     states, groups = {}, {}

@@ -7,7 +7,7 @@ import pytest
 from mastwatch.alerts.alert import trial_alert
 from mastwatch.alerts.formats import Notification
 from mastwatch.alerts.targets import configured_targets
-from mastwatch.alerts.transport import Answer
+from mastwatch.alerts.transport import SendResult
 from mastwatch.config import ConfigError, load_settings
 from tests.alerts.support import scripted_receiver
 
@@ -29,12 +29,12 @@ def test_retry_after_is_read_as_seconds_or_as_a_date(header, pause):
 def test_replicas_answer_as_one():
     with scripted_receiver() as first, scripted_receiver() as second:
         urls = f"{first.url}/ , {second.url}/api/v2/alerts"
-        assert post(alertmanager=urls) == Answer()
+        assert post(alertmanager=urls) == SendResult()
         assert [path for path, _, _ in first.heard + second.heard] == ["/api/v2/alerts"] * 2
         second.answer = lambda _: (503, {})
-        assert post(alertmanager=urls) == Answer(missed="it answered 503")
+        assert post(alertmanager=urls) == SendResult(missed="it answered 503")
         first.answer = lambda _: (400, {})
-        assert post(alertmanager=urls) == Answer("it answered 503", "receiver")
+        assert post(alertmanager=urls) == SendResult("it answered 503", "receiver")
 
 
 def test_a_headless_name_reaches_each_of_its_addresses(monkeypatch):
@@ -46,7 +46,7 @@ def test_a_headless_name_reaches_each_of_its_addresses(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", two_pods)
     with scripted_receiver() as first, scripted_receiver(address=("127.0.0.2", first.server_port)) as second:
-        assert post(alertmanager=f"dns+http://me:a,b@pods.test:{first.server_port}") == Answer()
+        assert post(alertmanager=f"dns+http://me:a,b@pods.test:{first.server_port}") == SendResult()
     for [(_, headers, _)] in (first.heard, second.heard):
         assert (headers["Host"], headers["Authorization"]) == (f"pods.test:{first.server_port}", "Basic bWU6YSxi")
 

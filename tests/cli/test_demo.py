@@ -64,7 +64,7 @@ def test_it_pages_and_leaves_the_users_service_and_files_alone(env, tmp_path):
         assert not theirs.headers
     assert (done.returncode, done.stderr) == (0, "")
     assert f"Port {theirs.server_port} is not free" in done.stdout
-    assert done.stdout.count("PAGE firing") == len(LINK.findall(done.stdout)) == 2
+    assert done.stdout.count("ALERT firing") == len(LINK.findall(done.stdout)) == 2
     assert done.stdout.index("scripted judge") < done.stdout.index("steps without progress")
     assert len(re.findall(r"\d +none", done.stdout)) == len(team.HEALTHY)
     assert not [*(tmp_path / "home").iterdir(), *(tmp_path / "tmp").iterdir()]

@@ -72,7 +72,7 @@ def test_a_new_service_is_no_problem_and_the_check_leaves_no_trace(empty):
     doctor(empty)
     status, output = doctor(empty)
     assert status == 0
-    for said in ("accepts spans", "No run has arrived yet", "Pages go nowhere"):
+    for said in ("accepts spans", "No run has arrived yet", "Alerts go nowhere"):
         assert said in output
 
 

@@ -1,4 +1,4 @@
-"""Two scripted weeks for the demo's own store, so that its issues have trends and releases. The verdicts are real."""
+"""Two weeks of scripted runs for the demo's store, so that its issues have trends. The real engine analyses them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A service of the demo's own, in this process, which shares nothing with a real one."""
+"""The demo's own service, which runs in this process and shares no settings or data with a real one."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def choose_port(wanted: int) -> int:
 
 def serve_during(show: Callable[[str, Webhook], None], port: int, closing: threading.Event) -> None:
     """Serve while `show` runs with the service's URL, or until a signal, which sets `closing`."""
-    # They describe a real service: its store, its pager, its judge's budget.
+    # These variables configure a real service, so the demo must not use its store, alert targets or judge budget.
     for name in [name for name in os.environ if name.upper().startswith("MASTWATCH_")]:
         del os.environ[name]
     os.environ.update(no_proxy="*", NO_PROXY="*")
@@ -73,11 +73,11 @@ def serve_during(show: Callable[[str, Webhook], None], port: int, closing: threa
             try:
                 show(f"http://{HOST}:{port}", webhook)
             except Exception:
-                # The service going away under the show is how Ctrl-C looks from here.
+                # Ctrl-C stops the service first, which makes the demo's requests fail. That is not an error.
                 if not stopped.wait(SIGNAL_SECONDS):
                     raise
             finally:
-                # The service stops on a signal, but hears none until it has started.
+                # The service ignores the signal until it has started, so the signal is repeated.
                 while not stopped.is_set():
                     signal.raise_signal(signal.SIGTERM)
                     stopped.wait(SIGNAL_SECONDS)

@@ -1,4 +1,4 @@
-"""How the demo hears of a page: on its own webhook, or from the API of a service that pages someone else."""
+"""How the demo learns of an alert: from its own webhook, or from the API when it uses an existing service."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Put the team to work, and print what the service makes of it."""
+"""Run the scripted team, and print the service's findings and alerts."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 60
 CHECK_SECONDS = 0.1
-# The traffic that follows the first page: a run every 2 s, of which every 90th loops.
+# After the first alerts, a run starts every 2 s, and every 90th one loops.
 TRAFFIC_SECONDS = 2.0
 RUNS_PER_LOOP = 90
 FAULTY_SHARE = 0.08
@@ -42,7 +42,7 @@ class DemoError(Exception):
 
 class Show:
     def __init__(self, endpoint: str, probe: Probe, webhook: Webhook | None, closing: threading.Event) -> None:
-        """Without a `webhook` the service is someone else's, and pages are read from its API."""
+        """Without a `webhook`, the demo uses an existing service and reads alerts from its API."""
         self._endpoint, self._probe, self._closing = endpoint, probe, closing
         self._is_ours = webhook is not None
         self._pages = webhook or PageList(probe, SERVICE)
@@ -52,7 +52,7 @@ class Show:
         self._run_ids: deque[str] = deque(maxlen=1_000)
 
     def play(self, *, exit_on_page: bool) -> None:
-        """Return when `closing` is set, or with `exit_on_page` after the opening pages."""
+        """Return when `closing` is set, or with `exit_on_page` after the first alerts."""
         try:
             with suppress(ClosingError):
                 self._connect()
@@ -63,7 +63,7 @@ class Show:
                 if not exit_on_page:
                     self._keep_going()
         finally:
-            # A run that never ended would keep someone's page firing for minutes.
+            # End the runs before exiting, or their alerts would keep firing on a real service for minutes.
             if not self._is_ours:
                 self._closing.set()
                 for thread in threading.enumerate():
@@ -83,7 +83,7 @@ class Show:
             self._line(f"mastwatch is serving at {self._probe.address}, with a store that is deleted at exit.")
             self._line("Its issue list holds two weeks of scripted runs, at a made-up price for the scripted model.")
         else:
-            self._line(f"Sending to {self._probe.address} as service `{SERVICE}`. It will page as for a real loop.")
+            self._line(f"Sending to {self._probe.address} as service `{SERVICE}`. It will send real alerts.")
 
     def _opening(self) -> None:
         scenes = HEALTHY + FAULTY
@@ -107,13 +107,13 @@ class Show:
     def _first_loop(self) -> None:
         self._line(f"\nThe next run gets stuck: it {LOOPING[0].about.lower()}.", "bold")
         run_id = self._start(LOOPING[0])
-        self._wait("no page came for the looping run", lambda: run_id in self._print_pages())
+        self._wait("no alert came for the looping run", lambda: run_id in self._print_pages())
 
     def _loop_that_only_reading_finds(self) -> None:
         self._line(f"\nNo rule can see the next loop: it {FLAILING.about.lower()}.", "bold")
         self._line("`serve --second-opinion` asks a model to read such runs. Here a scripted judge gives the answer.")
         run_id = self._start(FLAILING)
-        self._wait("no page came from the second opinion", lambda: run_id in self._print_pages())
+        self._wait("no alert came from the second opinion", lambda: run_id in self._print_pages())
 
     def _keep_going(self) -> None:
         self._line("\nThe run that asks for an order is still looping. Open its link to see why, and to stop it.")
@@ -149,7 +149,7 @@ class Show:
         return self._run_ids[-1]
 
     def _print_pages(self) -> list[str]:
-        """Return the ids of the runs whose page has begun to fire."""
+        """Print new alerts and resolutions, and return the ids of the runs whose alert has begun to fire."""
         pages = [page for page in self._pages.take() if page.run_id in self._run_ids]
         for page in pages:
             link = f"{self._probe.address}/runs/{page.run_id}"
@@ -157,7 +157,7 @@ class Show:
                 self._console.print(_panel(page))
                 self._line(link, "cyan")
             else:
-                self._line(f"\nPage resolved: {link}", "green")
+                self._line(f"\nAlert resolved: {link}", "green")
         return [page.run_id for page in pages if page.firing]
 
     def _read(self, path: str, **query: object) -> dict[str, Any]:
@@ -178,7 +178,7 @@ class Show:
         return value
 
     def _line(self, text: str, style: str | None = None) -> None:
-        # A terminal wraps by itself, and a link that we broke could not be clicked.
+        # The terminal does the wrapping, because a link with a line break in it could not be clicked.
         self._console.print(printable(text), style=style, soft_wrap=True)
 
 
@@ -193,5 +193,5 @@ def _verdict(findings: list[dict[str, Any]]) -> Text:
 
 def _panel(page: Page) -> Panel:
     body = Text.assemble(printable(page.summary), ("\n\nFix: ", "bold"), printable(page.fix))
-    title = Text(f"PAGE firing: {_mode(page.mode)}", "bold red")
+    title = Text(f"ALERT firing: {_mode(page.mode)}", "bold red")
     return Panel(body, title=title, title_align="left", border_style="red")

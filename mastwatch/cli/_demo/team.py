@@ -18,7 +18,7 @@ RELEASE = "2.5"
 MODEL = "scripted"
 MODEL_SECONDS = 0.08
 POLL_SECONDS = 0.3
-# A loop hurries to its page, then slows down: long enough to open the link and press Stop.
+# A loop runs fast until it raises an alert, then slows down so that there is time to open the link and press Stop.
 QUICK_ROUNDS = 10
 SLOW_ROUND_SECONDS = 2.0
 LOOP_SECONDS = 120.0
@@ -257,7 +257,7 @@ FAULTY = (
     Scene("refund", "Pays one refund 3 times", _refund_again),
     Scene("swap", "Forgets the conversation", _start_over),
 )
-# Only in the weeks before: its issue was resolved, and stays so.
+# This scene appears only in the scripted history, as an issue that was resolved and did not come back.
 FIXED = (Scene("label", "Says that a failed call worked", _claim_a_label),)
 LOOPING = (
     Scene("archive", "Asks again and again for an order that it may not read", _ask_for_ever),

@@ -14,7 +14,7 @@ from mastwatch.cli._doctor import Check
 from mastwatch.hooks._frameworks.attaching import installed_version, problem
 from mastwatch.hooks._frameworks.registry import FRAMEWORKS, Framework
 
-# So that a run in a home folder still ends in seconds.
+# These limits keep the search to a few seconds, even in a home folder.
 MAX_FILES = 5_000
 MAX_FOLDERS = 20_000
 MAX_FILE_BYTES = 1_000_000
@@ -65,7 +65,8 @@ def examine(imported: ImportedNames, *, runs_arrive: bool) -> Iterator[Check]:
         if version and (path or hook):
             hooked = bool(hook if framework.manual else watching)
             yield _in_use(framework, f"{framework.distribution} {version}", path, hooked, bool(watching), runs_arrive)
-        # Model clients come with other packages, and `agents` is also a common name for a package of one's own.
+        # Model SDKs are often installed as dependencies of other packages, so an unused one is not reported. `agents`
+        # is also a common name for a user's own package, so importing it proves nothing.
         elif version and framework.name not in ("anthropic", "openai"):
             idle.append(framework.distribution)
         elif path and framework.name != "openai_agents":
@@ -92,7 +93,8 @@ def _in_use(
     if hooked:
         return Check("ok", f"{name} is hooked.")
     lines = "; ".join(filter(None, ("" if watching else _ADD_WATCH, framework.manual)))
-    # Code that watches may well use a bare client only inside a framework, or report its calls by hand.
+    # This is only a warning if the code calls `watch()`, since it may use the SDK inside a hooked framework, or report
+    # the calls itself.
     fix = f"Unless it exports OpenTelemetry to the service, add: {lines}"
     return Check(
         "warning" if runs_arrive or watching else "problem", f"{name} is found in {path}, but not hooked.", fix
@@ -100,7 +102,7 @@ def _in_use(
 
 
 def _python_files(root: Path) -> Iterator[Path | None]:
-    """A last `None` says that folders were left out."""
+    """Yield the Python files under `root`, followed by `None` if the limit on folders was reached."""
     if root.is_file():
         yield root
     for number, (folder, folders, files) in enumerate(os.walk(root)):

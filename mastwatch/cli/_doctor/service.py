@@ -31,7 +31,7 @@ BLIND_SPOTS = {
         "Put one span around each run, set gen_ai.conversation.id, or use the framework's hook.",
     ),
     "hook_dropped": (
-        "Events that hooks dropped while the service was away or slow",
+        "Events that hooks dropped while the service was down or slow",
         "`mastwatch.stats()` in the agents' process gives the reasons.",
     ),
     "late": (
@@ -103,7 +103,7 @@ def examine(endpoint: str | None, api_token: str | None) -> tuple[list[Check], S
 def _arrivals(status: Status) -> Iterator[Check]:
     accepted, ignored, rejected = (status.spans.get(outcome, 0) for outcome in ("accepted", "ignored", "rejected"))
     if status.runs:
-        # A team's token gets no count of spans, since that would take in the other teams'.
+        # A token with a limited scope gets no count of spans, since the count covers every service.
         spans = f" Spans since start: {accepted:,}." if status.spans else ""
         yield Check("ok", f"mastwatch {status.version}. Runs stored: {status.runs:,}.{spans}")
     if ignored and not (accepted and status.runs):
@@ -165,5 +165,7 @@ def _unmatched(status: Status) -> Iterator[Check]:
 
 def _paging(status: Status) -> Check:
     if status.targets:
-        return Check("ok", f"Pages go to: {', '.join(status.targets)}. `mastwatch test-page` sends one.")
-    return Check("warning", "Pages go nowhere.", "Start the service with --webhook, --alertmanager or --slack-webhook.")
+        return Check("ok", f"Alerts go to: {', '.join(status.targets)}. `mastwatch test-page` sends one.")
+    return Check(
+        "warning", "Alerts go nowhere.", "Start the service with --webhook, --alertmanager or --slack-webhook."
+    )

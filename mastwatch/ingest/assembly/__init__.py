@@ -1,1 +1,1 @@
-"""The assembler's steps: wait a moment (`holding`), find the run (`joining`), tell its story once (`run`)."""
+"""The assembler's stages: wait for late spans (`holding`), find the run (`joining`), emit each step once (`run`)."""

@@ -1,4 +1,4 @@
-"""Turn observations into each run's events, in order and each told once. No I/O: time is passed in."""
+"""Turn observations into each run's events, in order and without duplicates. It does no I/O, and time is passed in."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from mastwatch.ingest.observation import Observation
 RESULT_SECONDS = 30.0
 """How long a tool span without a result waits for the next model input to show it."""
 _MAX_HELD = 500_000
-"""Past this, waiting ends early. Nothing is lost but order and late content."""
+"""With more observations held than this, all waiting ends early, which may lose their order and late content."""
 _VERSION = 1
 
 _Timer = tuple[float, Literal["routes", "logs", "results"], list[str], float]
-"""When to look again, at what, and for `results` the event time up to which to give up."""
+"""A timer: when it is due, its kind, its keys, and for `results` the event time up to which to stop waiting."""
 
 
 class _State(msgspec.Struct):
@@ -46,8 +46,10 @@ class _Checkpoint(msgspec.Struct):
 
 
 class Assembler:
-    """Every step happens at the time it was due, not when it was asked for. So the events depend only on
-    the observations and their arrival times, and a replay after a crash gives the same ones.
+    """Assembles runs deterministically.
+
+    Each timer is processed as of the time that it was due, whenever the caller gets to it. The events therefore depend
+    only on the observations and their arrival times, and a replay after a crash gives the same ones.
     """
 
     def __init__(self, hold_seconds: float, max_runs: int, forget_seconds: float) -> None:
@@ -62,7 +64,7 @@ class Assembler:
         self._joiner = Joiner(max_runs, forget_seconds)
 
     def add(self, observations: Iterable[Observation], now: float) -> None:
-        """Take observations that arrived at `now`. Their events become the assembler's to change."""
+        """Add observations that arrived at `now`. The assembler may modify their events."""
         self._advance(math.nextafter(now, -math.inf))
         self._expire(now)
         self._clock = now
@@ -114,14 +116,14 @@ class Assembler:
         return counts
 
     def dump(self, deleted_runs: Set[str] = frozenset()) -> bytes:
-        """Leave out the runs with these ids, whose open calls and names must not be stored again."""
+        """Return a checkpoint, without `deleted_runs`, whose open calls and names must not be stored again."""
         deleted = self._joiner.keys_of(deleted_runs) if deleted_runs else set()
         parts = self._holding.dump(), self._logs.dump(), self._claims.dump(), self._joiner.dump(deleted)
         state = _State(self._timers, self._out.events, self._clock, *parts, self._channels.dump(deleted))
         return msgspec.msgpack.encode({"version": _VERSION, "state": state})
 
     def load(self, data: bytes) -> None:
-        """Take up a `dump`. Raises ValueError, and changes nothing, if it is damaged or of another version."""
+        """Restore a checkpoint. Raises ValueError, and changes nothing, if it is damaged or of another version."""
         checkpoint = msgspec.msgpack.decode(data, type=_Checkpoint)
         if checkpoint.version != _VERSION:
             raise ValueError(f"the assembler's checkpoint has version {checkpoint.version}, not {_VERSION}")

@@ -1,7 +1,8 @@
-"""Make one step of two, where a program reports each of its steps both as a log record and as a span.
+"""Merge the two reports of a step, for a program that reports each step both as a log record and as a span.
 
-The two are exported apart, and each has details that the other lacks. So what either says of a tool call is collected
-on arrival, a report waits until the other channel has caught up with it, and then only the first of the two counts.
+These two channels are exported separately, and each has details that the other lacks. What either says about a tool
+call is collected on arrival. A report then waits until the other channel has caught up with it, and only the first of
+the two becomes an event.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _CALL_SECONDS = 60.0
 _MAX_SESSIONS = 20_000
 _SESSION_SECONDS = 3600.0
 _SAME_STEP_SECONDS = 0.02
-"""How far apart the two reports of one step may say that it ended."""
+"""The largest difference between the end times in the two reports of one step."""
 _OTHER = {"logs": "spans", "spans": "logs"}
 
 
@@ -73,7 +74,7 @@ class Channels:
 
 
 def _complete(call: Event, other: Event) -> None:
-    """Take from another report whatever says more. Of two texts, the shorter is a summary of the longer."""
+    """Fill in a call from another report of it. The longer of two texts is kept, since the shorter is a summary."""
     call.args, call.result = _longer(call.args, other.args), _longer(call.result, other.result)
     call.error, call.call_id = call.error or other.error, call.call_id or other.call_id
     if call.output_size is None:

@@ -1,4 +1,7 @@
-"""Know which third-party spans describe calls that reach us in a better form."""
+"""Recognise third-party spans that duplicate calls which a hook or a framework's runtime reports in more detail.
+
+A claim is the record that one of those better sources covers a trace or a session.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,14 @@ import msgspec
 
 from mastwatch.bounded import Table
 from mastwatch.events import Event
-from mastwatch.ingest.assembly.twins import model_event
+from mastwatch.ingest.assembly.duplicates import model_event
 from mastwatch.ingest.observation import Observation
 
 _MAX_CLAIMS = 50_000
 _TRACE_SECONDS = 900.0
 _CALL_SECONDS = 60.0
 _SAME_CALL_SECONDS = 2.0
-"""Both reports come from one process, so their times agree. The id alone may be `call_1` in every run."""
+"""The time tolerance for matching two reports of a call. The id is not enough, as it may be `call_1` in every run."""
 
 
 class ClaimsState(msgspec.Struct, array_like=True):
@@ -26,7 +29,7 @@ class Claims:
         self._traces: Table[str, bool] = Table(_MAX_CLAIMS, _TRACE_SECONDS)
         """True for a trace or session that our hook reports, False for one that a runtime's own spans do."""
         self._calls: Table[str, tuple[float, float]] = Table(_MAX_CLAIMS, _CALL_SECONDS)
-        """When the hook's calls began and ended, by id, and by outline and the second that they ended in."""
+        """The start and end of each call that the hook reported, keyed by call id, and by `_outline` and end second."""
 
     def __bool__(self) -> bool:
         return bool(self._traces or self._calls)
@@ -46,7 +49,7 @@ class Claims:
             self._calls.put(key, (min(start, other_start), max(end, other_end)), now)
 
     def inside_hook_call(self, observed: Observation) -> bool:
-        """Recognise the span of a library under the hooked framework. With no span open, it is a trace of its own."""
+        """Whether this parentless span lies inside a call that the hook reported, as a lower-level SDK's does."""
         if observed.parent or observed.session or observed.events[0].run:
             return False
         outline = _outline(model_event(observed) or observed.events[0])

@@ -1,4 +1,4 @@
-"""Hold observations for a moment, to put them in order and to complete them from one another."""
+"""Hold observations briefly, to put them in order and to fill in missing content from one another."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from collections.abc import Callable
 import msgspec
 
 from mastwatch.bounded import Table
-from mastwatch.ingest.assembly import twins
+from mastwatch.ingest.assembly import duplicates
 from mastwatch.ingest.assembly.channels import Channels
 from mastwatch.ingest.assembly.logs import Logs
 from mastwatch.ingest.observation import Observation
 
 CONTENT_SECONDS = 2.0
-"""How long a model span without content waits for it, where there may be none to come."""
+"""How long a model span without content waits for it, when it is not known whether any will come."""
 EXPECTED_CONTENT_SECONDS = 7.0
-"""The same where it is known to come apart: longer than the SDK's default delay between exports."""
+"""The same wait when content is known to come separately. It exceeds the SDK's default delay between exports."""
 _MAX_SERVICES = 1000
 _REMEMBER_SERVICE_SECONDS = 24 * 3600
 _MAX_ANCESTORS = 32
-_TWIN_CANDIDATES = 4
+_DUPLICATE_CANDIDATES = 4
 
 Held = tuple[float, Observation]
 """An observation and when it arrived."""
@@ -84,7 +84,7 @@ class Holding:
         self.size -= _drop_resent(lane)
         lane.sort(key=lambda held: order(held[1]))
         if models := [observed for _, observed in lane if observed.kind == "model" and not observed.session]:
-            self._share_between_twins(models, now)
+            self._share_between_duplicates(models, now)
         _put_tools_after_their_model_call(lane)
 
     def _ready(self, route: str, lane: list[Held], complete: set[str], now: float) -> int:
@@ -92,7 +92,7 @@ class Holding:
         for position, (arrived, _) in enumerate(lane, 1):
             if arrived + self._hold <= now:
                 due = position
-            # Senders share a route, and one with a slow clock must not hold the others back for ever.
+            # Several senders can share a route, and one with a slow clock must not delay the others for ever.
             if arrived + self._hold + EXPECTED_CONTENT_SECONDS <= now:
                 overdue = position
         for position in range(overdue, due):
@@ -109,24 +109,26 @@ class Holding:
                 return position
         return due
 
-    def _share_between_twins(self, models: list[Observation], now: float) -> None:
-        """Complete the first report of each call from its twin. The twin is dropped later, within its run."""
+    def _share_between_duplicates(self, models: list[Observation], now: float) -> None:
+        """Let two reports of one model call fill in each other's gaps. The later one is dropped within its run."""
         nested = not {model.parent for model in models}.isdisjoint(model.span for model in models)
         if not nested and len({model.emitter for model in models}) < 2:
             return
-        by_mark: dict[str, tuple[Observation, twins.Report]] = {}
-        by_trace: dict[str, list[tuple[Observation, twins.Report]]] = {}
+        by_mark: dict[str, tuple[Observation, duplicates.Report]] = {}
+        by_trace: dict[str, list[tuple[Observation, duplicates.Report]]] = {}
         for observed in models:
-            report, marks = twins.model_report(observed), twins.marks(observed)
+            report, marks = duplicates.model_report(observed), duplicates.marks(observed)
             neighbours = by_trace.setdefault(observed.trace, [])
-            found = [by_mark[mark] for mark in marks if mark in by_mark and twins.nested(by_mark[mark][1], report)]
-            found += [other for other in neighbours[-_TWIN_CANDIDATES:] if twins.same_model_call(other[1], report)]
+            found = [by_mark[mark] for mark in marks if mark in by_mark and duplicates.nested(by_mark[mark][1], report)]
+            found += [
+                other for other in neighbours[-_DUPLICATE_CANDIDATES:] if duplicates.same_model_call(other[1], report)
+            ]
             if found:
                 earlier = found[0][0]
                 if observed.has_content and not earlier.has_content:
                     self.expect_content(observed.events[0].service, now)
-                twins.borrow(earlier, observed)
-                twins.borrow(observed, earlier)
+                duplicates.borrow(earlier, observed)
+                duplicates.borrow(observed, earlier)
             else:
                 neighbours.append((observed, report))
                 by_mark.update(dict.fromkeys(marks, (observed, report)))
@@ -144,7 +146,7 @@ class Holding:
 
 
 def _one_after_another(lane: list[Held]) -> bool:
-    """Most spans come in order from one emitter and do not overlap, so none is another's copy or twin."""
+    """Whether the spans are in order, from one emitter and not overlapping. If so, none can duplicate another."""
     emitter, end = lane[0][1].emitter, -math.inf
     for _, observed in lane:
         if observed.start < end or observed.end <= end or observed.emitter != emitter:
@@ -154,7 +156,7 @@ def _one_after_another(lane: list[Held]) -> bool:
 
 
 def _drop_resent(lane: list[Held]) -> int:
-    """Keep each span's first delivery, or its copy would take what its twin has to give. Return how many went."""
+    """Drop resent copies of spans, which would be mistaken for the original when merging. Return their number."""
     first: dict[tuple[str, str], Held] = {}
     for held in lane:
         first.setdefault((held[1].trace, held[1].span), held)
@@ -164,7 +166,7 @@ def _drop_resent(lane: list[Held]) -> int:
 
 
 def _put_tools_after_their_model_call(lane: list[Held]) -> None:
-    """A reply's span may still be open while the tool that it asked for runs, beside that span or inside it."""
+    """Order each tool call after the model call that asked for it, whose span may end only after the tool has run."""
     next_model: dict[str, Observation] = {}
     for _, observed in reversed(lane):
         if observed.kind == "model":

@@ -8,9 +8,9 @@ import msgspec
 
 from mastwatch.bounded import Table
 from mastwatch.events import run_id, stable_id
-from mastwatch.ingest.assembly import twins
+from mastwatch.ingest.assembly import duplicates
+from mastwatch.ingest.assembly.duplicates import Report
 from mastwatch.ingest.assembly.run import Output, Run, instructions_digest
-from mastwatch.ingest.assembly.twins import Report
 from mastwatch.ingest.observation import Continuation, Observation
 from mastwatch.providers.conversations import Conversations, ConversationsState
 from mastwatch.values import digest
@@ -25,7 +25,7 @@ _MAX_AGENT_NAMES = 10_000
 _UNIQUE_ID_CHARS = 24
 """A shorter call id may be `call_0` or `search_1` in every conversation."""
 _CONVERSATION_PAUSE = 600.0
-"""Without a trace to go by, a conversation id that returns after this long begins a new run."""
+"""For calls with no shared trace, a conversation id that returns after this long begins a new run."""
 
 
 class JoiningState(msgspec.Struct, array_like=True):
@@ -40,22 +40,23 @@ class JoiningState(msgspec.Struct, array_like=True):
 class Joiner:
     def __init__(self, max_runs: int, forget_seconds: float) -> None:
         self.runs: Table[str, Run] = Table(max_runs, forget_seconds)
-        # Each of these leads to a run's key: from a further trace or parent span, from what its next call
-        # will quote, and from the ids of its latest replies.
+        # Three ways to find a run's key. `_links` is by another trace or parent span of the run. `_offers` is by what
+        # the run's next call is expected to contain, such as a tool call's id. `_replies` is by the ids of its latest
+        # replies.
         self._links: Table[str, str] = Table(max(_MAX_LINKS, max_runs), _LINK_SECONDS)
         self._offers: Table[str, str] = Table(4 * max_runs, forget_seconds)
         self._replies: Table[str, tuple[str, Report]] = Table(_MAX_LINKS, _REPLY_SECONDS)
         self._conversations: Conversations[str] = Conversations(max_runs)
-        """The keys of the runs that a gateway reports, by what their next request will hold."""
+        """The keys of the runs that a gateway reports, indexed by what their next request will contain."""
         self._agent_names: Table[str, str] = Table(_MAX_AGENT_NAMES)
         """By service and instructions: the agent that earlier runs turned out to be, or "" if they differed."""
 
     def add_call(self, observed: Observation, now: float, out: Output, *, muted: bool) -> Run | None:
         """Add a tool or model call to its run, which is returned unless the call was a duplicate."""
-        report = twins.model_report(observed) if observed.kind == "model" else None
-        marks = twins.marks(observed) if report and not observed.session else ()
-        twin = self._twin(report, marks) if report else None
-        run = self._run_for(observed, twin[0] if twin else None, now, out)
+        report = duplicates.model_report(observed) if observed.kind == "model" else None
+        marks = duplicates.marks(observed) if report and not observed.session else ()
+        duplicate = self._duplicate(report, marks) if report else None
+        run = self._run_for(observed, duplicate[0] if duplicate else None, now, out)
         if run is None:
             return None
         self._keep(run, now, out)
@@ -68,28 +69,28 @@ class Joiner:
                 self._offers.put(_conversation_key(observed), run.key, now)
             run.add_tool(observed, out)
         else:
-            if twin is None:
+            if duplicate is None:
                 for mark in marks:
                     self._replies.put(mark, (run.key, report), now)
             if observed.continuation:
                 owner, position, keys = msgspec.structs.astuple(observed.continuation)
                 self._conversations.expect_keys(owner, position, keys, run.key, failed=not observed.reply)
             elif not observed.session:
-                self._offer(run, observed, now, is_twin=twin is not None)
-            run.add_model(observed, report, out, twin[1] if twin else None)
+                self._offer(run, observed, now, is_duplicate=duplicate is not None)
+            run.add_model(observed, report, out, duplicate[1] if duplicate else None)
         return run
 
-    def _run_for(self, observed: Observation, run_of_twin: Run | None, now: float, out: Output) -> Run | None:
+    def _run_for(self, observed: Observation, run_of_duplicate: Run | None, now: float, out: Output) -> Run | None:
         """Find or begin a call's run. Return `None` if the call has been read before."""
         if observed.continuation:
-            # A gateway's request goes by its own span, since a client may send many conversations in one trace.
+            # A gateway's request is identified by its span, since a client may send many conversations in one trace.
             if observed.span in self._links:
                 return None
             link = observed.span
-            run = run_of_twin or self._conversation_of(observed, observed.continuation)
+            run = run_of_duplicate or self._conversation_of(observed, observed.continuation)
         else:
             link = observed.session or observed.trace
-            run = self._own_run(observed, now, out) or run_of_twin or self._continued(observed)
+            run = self._own_run(observed, now, out) or run_of_duplicate or self._continued(observed)
         if run is None:
             run = self._begin(link, observed)
             if _is_stray(observed):
@@ -146,7 +147,7 @@ class Joiner:
 
     def _begin(self, key: str, observed: Observation) -> Run:
         head = observed.events[0]
-        # A session or a conversation recurs, and may do so after its last run is forgotten.
+        # A session or conversation id can be reused after its last run is forgotten, so the span is part of the id.
         execution = key if key == observed.trace else stable_id(key, observed.span)
         run = Run(
             key,
@@ -168,7 +169,7 @@ class Joiner:
         return run
 
     def _own_run(self, observed: Observation, now: float, out: Output) -> Run | None:
-        """Return the trace's run, or the right one of them if a batch job runs many conversations in it."""
+        """Return the trace's run. If a batch job runs many conversations in one trace, return this conversation's."""
         run, head = self._by_trace(observed), observed.events[0]
         if run is None or head.run == run.name or observed.session:
             return run
@@ -177,7 +178,7 @@ class Joiner:
         key = stable_id(run.key, head.run)
         sibling = self.runs.get(key)
         if sibling is None:
-            # A sub-agent may have its own conversation id. The same agent with another id has another job.
+            # A sub-agent may have its own conversation id, but the same agent with a new id has begun a new run.
             if head.agent != run.first_agent or run.name == observed.trace or observed.inherited_since is not None:
                 return run
             sibling = self._begin(key, observed)
@@ -186,15 +187,15 @@ class Joiner:
         self._links.put(observed.parent, key, now)
         return sibling
 
-    def _twin(self, report: Report, marks: Sequence[str]) -> tuple[Run, Report] | None:
+    def _duplicate(self, report: Report, marks: Sequence[str]) -> tuple[Run, Report] | None:
         for mark in marks:
             key, earlier = self._replies.get(mark) or ("", None)
-            if earlier and twins.nested(earlier, report) and (run := self.runs.get(key)):
+            if earlier and duplicates.nested(earlier, report) and (run := self.runs.get(key)):
                 return run, earlier
         return None
 
     def _continued(self, observed: Observation) -> Run | None:
-        """Return the run that a call in a new trace carries on."""
+        """Return the existing run that a call in a new trace continues, if any."""
         if not self._offers:
             return None
         head = observed.events[0]
@@ -217,7 +218,7 @@ class Joiner:
         starts_afresh = observed.opening and not observed.earlier_reply and head.agent == run.first_agent
         return None if starts_afresh and not run.expects_more else run
 
-    def _offer(self, run: Run, observed: Observation, now: float, *, is_twin: bool) -> None:
+    def _offer(self, run: Run, observed: Observation, now: float, *, is_duplicate: bool) -> None:
         if observed.end < run.latest_model or run.ended is not None:
             return
         asked = [event.call_id for event in observed.events if event.kind == "call_start" and event.call_id]
@@ -232,7 +233,7 @@ class Joiner:
                 keys.append(digest(service, observed.opening, observed.reply))
             if observed.events[0].run:
                 keys.append(_conversation_key(observed))
-        if keys or not is_twin:
+        if keys or not is_duplicate:
             self._withdraw(run)
             run.offers = keys
             for key in keys:
@@ -270,7 +271,7 @@ def _conversation_key(observed: Observation) -> str:
 
 
 def _is_stray(observed: Observation) -> bool:
-    """Say whether a run's first call is probably the middle of another: it answers calls, or has nothing to join by."""
+    """Whether a run's first call probably belongs to another run: it has tool results, or nothing to join it by."""
     if observed.kind == "model" and observed.results():
         return True
     return not (observed.parent or observed.session or observed.has_content or observed.events[0].run)

@@ -1,4 +1,4 @@
-"""Keep content that came in log records until its model span does."""
+"""Keep content that came in log records until its model span arrives."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import msgspec
 
 from mastwatch.bounded import Table
 from mastwatch.events import Event, stable_id
-from mastwatch.ingest.assembly.twins import borrow
+from mastwatch.ingest.assembly.duplicates import borrow
 from mastwatch.ingest.observation import Observation
 
 WAIT_SECONDS = 12.0
-"""Two of the SDK's default export delays. A whole call that no span has claimed by then stands alone."""
+"""Twice the SDK's default export delay, with a margin. After this, a record of a whole call counts without a span."""
 _MAX_SPANS = 20_000
 _MAX_RECORDS = 300
-"""For one span. They repeat the history, of which only the end is read."""
+"""The most records kept for one span. They repeat the history, and only its end is read."""
 _INPUT_WAIT_SECONDS = 600.0
-"""Input records leave when a call starts, and its span only when it ends."""
+"""This is long because input records are sent when a call starts, and its span only when it ends."""
 
 
 class LogsState(msgspec.Struct, array_like=True):
@@ -29,13 +29,13 @@ class Logs:
         self._released: Table[str, Observation] = Table(_MAX_SPANS, 5 * WAIT_SECONDS)
 
     def add(self, record: Observation, now: float) -> bool:
-        """Keep a record. Return False if its span has already gone without its content."""
+        """Keep a record. Return False if it came too late, because its span was already released without content."""
         gone = self._released.get(record.span)
         if gone is not None:
             return gone.has_content or not record.has_content
         records = self._records.get(record.span) or []
         if record.part == "earlier_reply":
-            # All before it is history, except that the first message names the conversation.
+            # Earlier records are old history and are dropped, except for the digest that identifies the conversation.
             record.opening = next((kept.opening for kept in records if kept.opening), "")
             records = [kept for kept in records if kept.end > record.end or kept.part == "reply"]
         if record not in records:
@@ -52,12 +52,12 @@ class Logs:
         return last is not None
 
     def release(self, observed: Observation, now: float) -> None:
-        """Note that a model span has gone on, so that its records are not taken for another call."""
+        """Record that a model span has been released, so that its log records are not counted as another call."""
         self._records.pop(observed.span)
         self._released.put(observed.span, Observation(route="", has_content=observed.has_content), now)
 
     def unclaimed(self, span: str) -> list[Observation]:
-        """Remove a span's whole records and return them as model calls: their emitter sends no span."""
+        """Remove the whole-call records whose span never came, and return them as model calls."""
         calls = [record for record in self._records.pop(span) or () if record.part == "whole"]
         for call in calls:
             call.kind, call.span = "model", stable_id(span, repr(call.end))

@@ -1,4 +1,4 @@
-"""Say which agent made a call, where only a span that ends later has its name."""
+"""Work out which agent made a call, when its name is only on an enclosing span that ends later."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Naming(msgspec.Struct, array_like=True):
         if observed.inherited_since is not None:
             if observed.instructions and len(self.by_instructions) < _MAX_KNOWN:
                 self.by_instructions[observed.instructions] = named
-            # A turn that began nameless stays so, or one agent's loop would look like two agents' work.
+            # A turn that began without a name stays unnamed, or one agent's loop would look like two agents' work.
             if observed.inherited_since > self.nameless_until:
                 return named
         elif named:

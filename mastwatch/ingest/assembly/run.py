@@ -1,4 +1,4 @@
-"""Tell one run's story once, though each call shows in a reply, in a span and in every later input."""
+"""Emit each step of one run once, although a tool call appears in a reply, in its own span and in every later input."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from xxhash import xxh3_64_digest
 from mastwatch.bounded import keep_latest
 from mastwatch.events import Event
 from mastwatch.handoffs import is_handoff_name, mark_handoff
-from mastwatch.ingest.assembly import twins
+from mastwatch.ingest.assembly import duplicates
+from mastwatch.ingest.assembly.duplicates import Report
 from mastwatch.ingest.assembly.naming import Naming
-from mastwatch.ingest.assembly.twins import Report
 from mastwatch.ingest.observation import Observation
 
 _DIGEST_BYTES = 6
@@ -22,7 +22,7 @@ _MAX_STALE_CALLS = 8
 _MAX_TASKS = 8
 _MAX_INSTRUCTED = 32
 _HUMAN_SECONDS = 2.0
-"""A framework's nudge follows a reply at once. Text that comes after a pause was typed by someone."""
+"""User text that follows a reply sooner than this is taken to come from the framework, not from a person."""
 _ASKS_FOR_TOOLS = ("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call")
 
 
@@ -48,19 +48,19 @@ class Run(msgspec.Struct, array_like=True):
     execution: str
     release: str
     began_after: float = 0.0
-    """When the execution before it ended, on the same trace or session."""
+    """When the previous run on the same trace or session ended."""
     latest: float = 0.0
     latest_model: float = 0.0
     ended: float | None = None
     muted: bool = False
-    """Our own hook reports this run."""
+    """Whether our own hook reports this run, in which case these events are not emitted."""
     seen: bytes = b""
     """Digests of its latest spans and texts."""
 
     first_agent: str = ""
     naming: Naming = msgspec.field(default_factory=Naming)
     enclosing: Event | None = None
-    """The end of the latest agent span. A root may name no agent, and be OK though its agent failed."""
+    """The end of the latest agent span. It is kept because a root span may name no agent, or hide its failure."""
 
     tasks: dict[str, tuple[str, str, bool]] = {}
     """For each agent: its first task's instructions and opening, and whether its latest call was for that task."""
@@ -85,7 +85,7 @@ class Run(msgspec.Struct, array_like=True):
     user: str = ""
     tags: tuple[str, ...] = ()
     introduced: bool = False
-    """An event has carried those four since they last changed."""
+    """Whether the trace, conversation, user and tags have been put on an event since they last changed."""
     instructed: dict[str, bytes] = {}
     """A digest of each agent's latest instructions."""
     model_failed: bool = False
@@ -94,7 +94,10 @@ class Run(msgspec.Struct, array_like=True):
     """How many model calls and tool calls have come in each channel. See `is_first_report`."""
 
     def is_first_report(self, observed: Observation) -> bool:
-        """Count a step of a sender with two channels. Its reports share no id, but the nth in each is the same step."""
+        """Count a step from a sender with two channels, and return whether the other has not reported it yet.
+
+        The two reports share no id, but the nth step in each channel is the same step.
+        """
         kind = observed.events[0].kind
         most = max(self.reported.get(f"{kind} {channel}", 0) for channel in ("logs", "spans"))
         key = f"{kind} {observed.channel}"
@@ -102,7 +105,7 @@ class Run(msgspec.Struct, array_like=True):
         return self.reported[key] > most
 
     def learn_whose(self, head: Event) -> None:
-        """Take over the conversation, user and tags that an observation's first event carries. The first stand."""
+        """Move the conversation, user and tags from an event to the run. The first value of each is kept."""
         if head.conversation or head.user or head.tags:
             whose = self.conversation or head.conversation, self.user or head.user, self.tags or head.tags
             if whose != (self.conversation, self.user, self.tags):
@@ -131,7 +134,7 @@ class Run(msgspec.Struct, array_like=True):
             event.call_id or "",
             event.tool or "",
         )
-        if self.last_tool and observed.start < self.last_tool.end and twins.same_tool_call(self.last_tool, report):
+        if self.last_tool and observed.start < self.last_tool.end and duplicates.same_tool_call(self.last_tool, report):
             return
         self.last_tool, self.has_tool_spans = report, True
         call = self._find_call(event) if self.calls else None
@@ -155,11 +158,11 @@ class Run(msgspec.Struct, array_like=True):
             self._remove(call)
         self._emit_call(event, out)
 
-    def add_model(self, observed: Observation, report: Report, out: Output, twin: Report | None) -> None:
-        """Take a model call. With `twin`, it is counted already and can only add the content."""
-        if twin is None and self.last_model and twins.same_model_call(self.last_model, report):
-            twin = self.last_model
-        if twin is not None and (twin.has_content or not observed.has_content):
+    def add_model(self, observed: Observation, report: Report, out: Output, duplicate: Report | None) -> None:
+        """Add a model call. If it duplicates an earlier report, it is not counted again and only adds content."""
+        if duplicate is None and self.last_model and duplicates.same_model_call(self.last_model, report):
+            duplicate = self.last_model
+        if duplicate is not None and (duplicate.has_content or not observed.has_content):
             return
         late, mid_task = observed.end < self.latest_model, self.expects_more
         named = observed.events[0].agent
@@ -182,7 +185,7 @@ class Run(msgspec.Struct, array_like=True):
                 if event.input_size and not self._same_task(agent, observed, mid_task):
                     # A new task's short input would look like the old one's history shrinking.
                     event.input_size = None
-                if twin is None:
+                if duplicate is None:
                     self.model_failed = event.error
                     self._emit(event, out)
             elif event.kind == "instructions":
@@ -193,7 +196,7 @@ class Run(msgspec.Struct, array_like=True):
                 if not late:
                     self._open(event, out)
             elif event.kind == "tool":
-                # Before the call it is a result in the input. After it, it is a tool that the provider ran.
+                # A tool event before the model event is a result in the input. One after it was run by the provider.
                 if replied:
                     self._emit_call(event, out)
             elif replied or observed.session:
@@ -224,7 +227,7 @@ class Run(msgspec.Struct, array_like=True):
             self._emit_call(call.event, out)
 
     def _same_task(self, agent: str, observed: Observation, mid_task: bool) -> bool:
-        """Say whether this input carries on the agent's first conversation, compacted or not."""
+        """Whether this input continues the agent's first conversation, even if that has been compacted."""
         if agent not in self.tasks and len(self.tasks) >= _MAX_TASKS:
             return False
         # Only their instructions tell nameless agents apart.
@@ -341,7 +344,7 @@ class Run(msgspec.Struct, array_like=True):
         if event.kind == "handoff" and event.to:
             self.naming.acting = event.to
         elif event.kind == "message" and event.role == "assistant":
-            # Another agent will get this reply as its input.
+            # Another agent will get this reply as its input, which must not be emitted as a new message.
             self.is_new(f"said {event.text}")
         if not self.introduced:
             event.conversation, event.user, event.tags = self.conversation, self.user, self.tags
@@ -351,7 +354,7 @@ class Run(msgspec.Struct, array_like=True):
 
 
 def _numbered(observed: Observation) -> enumerate[Event]:
-    """An event keeps its id whether or not its span was stored with the instructions that it repeats."""
+    """Number the events so that their ids are the same whether or not repeated instructions were dropped."""
     return enumerate(observed.events, -1 if observed.events[0].kind == "instructions" else 0)
 
 

@@ -25,10 +25,10 @@ from mastwatch.ingest.dialects import (
 from mastwatch.ingest.observation import Observation
 from mastwatch.ingest.records import Log, Span
 
-# Most particular first, since most dialects also carry some GenAI attributes.
+# The most specific dialects come first, since most dialects also carry some GenAI attributes.
 _READERS: tuple[tuple[tuple[str, ...], Callable[[Span], Observation | None]], ...] = (
     ((conventions.KIND,), hook.observe),
-    # Marked by our hook, which has read the span in its own process and reports its steps.
+    # Our hook has read this span in the agents' process and reports its steps, so it is skipped here.
     ((conventions.EXECUTION,), lambda _: None),
     (openinference.MARKERS, openinference.observe),
     (litellm.MARKERS, litellm.observe),
@@ -72,5 +72,5 @@ def observe_log(log: Log) -> Observation | None:
 
 
 def application_root(span: Span) -> Observation:
-    """Note that a trace is over. Under a web request's span, nothing else says that its agents are done."""
+    """Record that a trace has ended. When the root is a web request's span, nothing else shows that the run is over."""
     return Observation(route=span.trace, kind="scope", trace=span.trace, span=span.id, end=span.end)

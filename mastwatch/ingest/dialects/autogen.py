@@ -1,4 +1,4 @@
-"""AutoGen's runtime spans. A team has no model spans and bare tool spans: its steps are in the messages it passes."""
+"""AutoGen's runtime spans. A team has no model spans and its tool spans are empty, so steps are read from messages."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def observe(span: Span) -> Observation | None:
         return genai.observe(span)
     message_type = attributes.get(_MESSAGE_TYPE)
     if message_type == "GroupChatMessage":
-        # This span is in the trace of the agent's turn, beside the tool span that would count twice.
+        # The trace of the agent's turn also has a tool span. It is claimed so that the call is not counted twice.
         return Observation(route=span.trace, kind="runtime_claim", trace=span.trace)
     if message_type == "GroupChatTermination":
         observed = build.observation(span, "scope", [Event(kind="run_end")])

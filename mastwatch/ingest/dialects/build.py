@@ -37,7 +37,7 @@ class Identity(msgspec.Struct, gc=False):
 
 
 class Exchange(msgspec.Struct, kw_only=True, gc=False):
-    """One model call. Messages are in any spelling that `read_message` knows, and `None` was not captured."""
+    """One model call. Messages may be in any format that `read_message` knows, and `None` means not captured."""
 
     model: str = ""
     response_model: str = ""
@@ -50,13 +50,13 @@ class Exchange(msgspec.Struct, kw_only=True, gc=False):
     tools: object = None
     inputs: History | list[Any] | None = None
     inputs_recovered: bool = False
-    """They are whole, though the span was cut at the attribute limit."""
+    """Whether the inputs are complete even though the span was truncated at the attribute limit."""
     outputs: list[Any] | None = None
     input_size: int | None = None
 
 
 def observation(span: Span, kind: Kind, events: list[Event]) -> Observation:
-    # A call with no parent is a trace of its own, so only its service is shared with the rest of its run.
+    # A call with no parent is a trace of its own, so it is routed by service to meet the rest of its run.
     route = span.trace if span.parent or kind == "scope" else span.source.service_route
     return Observation(
         route=route,
@@ -76,7 +76,7 @@ def error_text(span: Span) -> str | None:
         if name == "exception" and (text := label(attributes.get("exception.message"))):
             return text
     text = span.status.partition("Traceback (most recent call last)")[0]
-    # A bare code says that the call failed and not how, so it must not make two failures equal.
+    # A bare error code does not say what went wrong, so it is dropped. Otherwise different failures would look equal.
     return text if text and text != span.attributes.get("error.type") else None
 
 
@@ -112,14 +112,14 @@ def named_arguments(args: object) -> object:
 
 
 def scope(span: Span, who: Identity, *, is_agent: bool) -> Observation:
-    """Describe a span around others. Its text and token totals repeat its children's, so they are left."""
+    """Describe a span that encloses others. Its text and token totals repeat its children's, so they are ignored."""
     name = who.agent if is_agent else ""
     events = []
     if name or not span.parent:
         failure = error_text(span) if span.failed else None
         events.append(Event(kind="run_end", agent=name, error=span.failed, result=failure))
     elif who.conversation or who.user or who.tags:
-        # This says only whose run it is, which some senders write on the spans around their calls alone.
+        # This event only carries the conversation, user and tags, which some senders put only on enclosing spans.
         events.append(Event(kind="run_start"))
     for event in events:
         event.conversation, event.user, event.tags = who.conversation, who.user, who.tags
@@ -146,7 +146,7 @@ def model(span: Span, who: Identity, exchange: Exchange) -> Observation:
         prompt = exchange.instructions or prompt
         observed.instructions = digest(prompt) if prompt else ""
         whole = _add_inputs(observed, exchange.inputs, prompt, cut=span.truncated and not exchange.inputs_recovered)
-        # What a span lost at the attribute limit would pass for a change of instructions.
+        # Instructions that were truncated at the attribute limit would look like a change, so they are skipped.
         if not (span.truncated and observed.earlier_reply) and (told := instructions_event(prompt, exchange.tools)):
             observed.events.insert(0, told)
         if span.truncated or exchange.outputs is None:
@@ -187,7 +187,7 @@ def _add_inputs(observed: Observation, inputs: History | list[Any], prompt: str 
             reply = takewhile(lambda part: part.role == "assistant", chain([message], backwards))
             text = next((part.text for part in reply if part.text), None)
             observed.earlier_reply = reply_key(text, message.calls)
-            # A cut input may end in the same old turn every time, and a written action has no id to show it.
+            # A truncated input may end in the same old turn every time, and an action in text has no id to reveal that.
             if new and not (cut or message.calls) and (answered := answered_action(text, new[0].text, prompt)):
                 new[0] = answered[1]
             break
@@ -195,12 +195,12 @@ def _add_inputs(observed: Observation, inputs: History | list[Any], prompt: str 
             new[:0] = input_events(message)
     results = [event for event in new if event.kind == "tool"][:_MAX_CALLS]
     observed.events += results + [event for event in new if event.kind == "message"][-_MAX_NEW_TEXTS:]
-    # Results that answer no visible call mean that the provider keeps the history.
+    # If there are tool results but no earlier reply, the provider stores the history and it was not sent.
     return bool(observed.earlier_reply or not results)
 
 
 def _recall_calls(observed: Observation, inputs: History | list[Any]) -> None:
-    """Where replies go unreported, only the history says what each result answers, and which run this is."""
+    """When the reply is missing, get each result's tool and arguments, and a key for the run, from the history."""
     early = (call.call_id for raw in islice(inputs, _FIRST_CALL_WITHIN) for call in read_message(raw).calls)
     if first_call := next(filter(None, early), None):
         observed.first_call = digest(first_call)

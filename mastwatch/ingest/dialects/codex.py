@@ -32,7 +32,7 @@ def _tool_call(attributes: Attributes) -> Event:
         tool=label(attributes.get("tool_name")),
         args=canonical_args(attributes.get("arguments")),
         result=label(attributes["output"]) if "output" in attributes else None,
-        # A command that ran is a success to Codex whatever its exit code, which is in the output.
+        # Codex reports any command that ran as a success, so the exit code is read from the output below.
         error=sessions.is_false(attributes.get("success")),
         call_id=label(attributes.get("call_id")) or None,
     )

@@ -1,4 +1,4 @@
-"""CrewAI's own spans: the GenAI conventions, but with a hash for the agent and a task for the conversation."""
+"""CrewAI's own spans. They follow the GenAI conventions, but their agent is a hash and their conversation is a task."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MARKERS = ("crewai.execution_uuid", "crewai.event_name")
 def observe(span: Span) -> Observation | None:
     get = span.attributes.get
     if get("crewai.event_name") == "tool_failure_detected":
-        # A second span for a call that already has one.
+        # This is a second span for a call that already has one.
         return None
     who = genai.identity(span.attributes)
     who.agent, who.run = label(get("crewai.agent.role")), label(get("crewai.execution_uuid"))

@@ -87,7 +87,7 @@ def _fingerprint(text: str) -> bytes:
 
 
 def claim(span: Span) -> Observation | None:
-    """Tell whichever worker has the host's trace that the hook reports its calls."""
+    """Return a claim on the host's trace, so that its other spans are not counted as well as the hook's."""
     trace = label(span.attributes.get(conventions.HOST_TRACE))
     if span.attributes[conventions.KIND] in _CALLS and _TRACE_ID.fullmatch(trace):
         return Observation(route=trace, kind="hook_claim", trace=trace)

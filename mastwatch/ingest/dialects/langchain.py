@@ -1,4 +1,4 @@
-"""LangChain's metadata and result envelopes, which OpenInference and OpenLLMetry both pass on."""
+"""LangChain's metadata and result wrappers, which appear in both OpenInference and OpenLLMetry spans."""
 
 from __future__ import annotations
 

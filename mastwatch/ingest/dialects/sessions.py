@@ -1,6 +1,6 @@
-"""Build the observations of a coding agent, which reports each step of a session by itself and with no history.
+"""Build the observations of a coding agent, which reports each step of a session separately and with no history.
 
-Such a program may report one step twice, as a log record and as a span. `assembly/channels.py` makes one of the two.
+Such a program may report one step twice, as a log record and as a span. `assembly/channels.py` merges the two.
 """
 
 from __future__ import annotations

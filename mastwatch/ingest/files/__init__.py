@@ -79,7 +79,7 @@ def _in_file_order(files: list[Path], reading: Reading, opener: Opener) -> Itera
                 yield from formats.read(stream, reading)
         except (OSError, EOFError, zlib.error, ZstdError, UnicodeError) as error:
             reading.complain(getattr(error, "strerror", None) or str(error), line=0)
-    # Agents keep logs, settings and notes beside their runs, and a line for each would bury the real problems.
+    # Agents keep logs and settings beside their runs. One line reports them all, so real problems stay visible.
     if unknown := reading.unknown_files:
         reading.complain_of(f"{unknown[0]} and {len(unknown) - 1} more" if unknown[1:] else unknown[0], formats.UNKNOWN)
     yield from reading.finish()

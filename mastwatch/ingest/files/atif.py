@@ -26,7 +26,7 @@ def read(record: Record, reading: Reading, conversation: str = "") -> None:
     chat.tools, model_name = dig(record, "agent", "tool_definitions"), label(dig(record, "agent", "model_name"))
     steps = objects(record.get("steps"))
     try:
-        # A trajectory that continues another begins with copies of its steps, which are no new work.
+        # A trajectory that continues another begins with copies of its steps, which must not be counted again.
         for step in (step for step in steps if not step.get("is_copied_context")):
             _read_step(step, model_name, chat)
         totals = record.get("final_metrics")

@@ -26,7 +26,7 @@ class Chat:
         """When the message that is read next was written."""
         self.tools: object = None
         self.unattended = False
-        """Nobody types after the task, so every later `user` turn is the harness's."""
+        """Whether no person types after the task, so that every later `user` turn comes from the agent's harness."""
         self._emit = emit
         self._complain = complain
         self._roles = {"assistant", "reasoning", "system", "tool", "user"}
@@ -57,7 +57,7 @@ class Chat:
             for result in message.results:
                 self.answer(result)
             if message.text is not None:
-                # Text beside a tool result is the harness speaking, not a person.
+                # Text that comes with a tool result was written by the harness, not by a person.
                 outside = message.role == "user" and not message.results and not (self.unattended and self._replied)
                 agent = message.name or message.role
                 self.add(Event(kind="message", agent=agent, role="user" if outside else "system", text=message.text))
@@ -68,7 +68,7 @@ class Chat:
             self.add(event)
 
     def note(self, text: str | None) -> None:
-        """Report text that the harness, and not a person, put before the model."""
+        """Report text that the harness, and not a person, added to the model's input."""
         self.add(Event(kind="message", agent="system", role="system", text=text))
 
     def reply(self, message: Message, model: Event | None = None, response: str = "", *, more: bool = False) -> None:

@@ -22,7 +22,7 @@ NAME = "Codex"
 _FIRST_LINE_TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 """Other programs also log a `type` and a `payload`, so a file must begin with one of these types."""
 _INJECTED = re.compile(r"\s*(<\w+>|# AGENTS\.md)")
-"""Codex puts its own context before the model as `user` messages."""
+"""Codex adds its own context to the model's input as `user` messages that begin like this."""
 
 
 def recognises(record: Record) -> bool:
@@ -71,7 +71,7 @@ class _Session:
     def __init__(self, chat: Chat) -> None:
         self.chat = chat
         self.forked_from: _Session | None = None
-        """The session whose lines this one begins with a copy of. It is `None` again once the copy has ended."""
+        """The session that this one was forked from, while its copied lines are being read. After them it is `None`."""
         self.has_replied = False
         self._digests: set[str] = set()
         self._model: str | None = None

@@ -19,9 +19,9 @@ from mastwatch.values import MAX_TIME, count, label, tags
 NAME = "mastwatch events"
 
 _VERBATIM_ARGS = "args_text"
-"""Holds arguments that reading would respell, as redaction can leave them, and those nested too deeply."""
+"""The key for arguments that must be read verbatim: those that redaction left non-canonical, or nested too deeply."""
 _MAX_DEPTH = 32
-"""Many JSON libraries give up at 64 levels, and the event may be inside an answer."""
+"""Many JSON libraries stop at 64 levels, and the event may be nested inside an API response."""
 _NAMES = ("run", "service", "execution", "release", "conversation", "user", "id", "agent", "to", "tool", "call_id")
 _KINDS = get_args(Kind)
 
@@ -90,9 +90,9 @@ def _line(record: dict[str, Any]) -> bytes:
 
 
 def from_record(record: dict[str, Any], complain: Callable[[str], None]) -> Event:
-    """Return the event that a line spells, or raise ValueError naming the bad field.
+    """Return the event in a record, or raise ValueError naming the bad field.
 
-    A time or a count that cannot be read goes to `complain`, and the event is kept without it.
+    A time or a count that cannot be read is reported to `complain`, and the event is kept without it.
     """
     fields = {key: value for key, value in record.items() if value is not None}
     for key in _NAMES:

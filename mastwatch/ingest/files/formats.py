@@ -41,7 +41,7 @@ class Format(Protocol):
         """Raises ValueError for a record that cannot be used."""
 
 
-# The first that recognises a record reads it, so the loosest comes last.
+# The first format that recognises a record reads it, so the least strict comes last.
 FORMATS: tuple[Format, ...] = (
     *(event_file, otlp_export, claude_code, codex, gemini_cli, atif, mini_swe_agent, swe_agent),
     *(openhands, langfuse, langsmith, phoenix, message_list),
@@ -77,7 +77,7 @@ def read(stream: BinaryIO, reading: Reading) -> Iterator[Event]:
 
 
 class _JsonFile:
-    """Faults wait for the first record that is recognised, so that a file of another kind costs one line."""
+    """Reads one file. Errors are held until a record is recognised, so a file of another kind is reported only once."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
@@ -147,7 +147,7 @@ class _Peekable(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        # `read1` hands over what a cut gzip file still holds, where `read` would raise and lose it.
+        # `read1` returns what a truncated gzip file still holds, whereas `read` would raise and lose it.
         data = self._unread.read(len(buffer)) or getattr(self._stream, "read1", self._stream.read)(len(buffer))
         buffer[: len(data)] = data
         return len(data)

@@ -19,7 +19,7 @@ _OBJECT_LINE = re.compile(r"^\ufeff?(\{.*\}|\[\{.*\}\])[ \t]*$", re.MULTILINE)
 
 
 def read_records(lines: Iterator[str], broken: Broken) -> Iterator[tuple[int, Any]]:
-    """Yield each value with the line that it starts on. A broken line is passed over; a broken document ends there."""
+    """Yield each value with the line that it starts on. A broken line is skipped, and a broken document ends there."""
     first = next(lines, "")
     if _OBJECT_LINE.match(first):
         yield from _each_line(itertools.chain([first], lines), broken)

@@ -1,4 +1,4 @@
-"""Langfuse's observations: a trace's download, a table's export, the API's answers, or its blob storage export.
+"""Langfuse's observations: a trace's download, a table's export, the API's responses, or its blob storage export.
 
 A row's type does not settle what it is. Many SDKs store a tool call as a plain `SPAN`, and some wrap a `GENERATION` in
 another. So rows, which may come in any order, are classified once all of them have been read.
@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from mastwatch.ingest.assembly import twins
+from mastwatch.ingest.assembly import duplicates
 from mastwatch.ingest.dialects import build, langchain
 from mastwatch.ingest.dialects.build import Exchange, Identity
 from mastwatch.ingest.files import traced
@@ -79,7 +79,7 @@ def _classified(rows: list[_Row]) -> list[Observation]:
         if observed.kind == "model":
             inner = inner_calls.get(observed.span, [])
             if len(inner) == 1:
-                twins.borrow(inner[0], observed)
+                duplicates.borrow(inner[0], observed)
             return alternative if inner else observed
         is_tool = row.returns_tool_message or alternative.events[0].tool in requested_tools
         return alternative if is_tool and observed.span not in around_tools else observed
@@ -98,7 +98,7 @@ def _snake_case(row: Record) -> Record:
 
 def _read_row(row: Record) -> _Row:
     get, kind = row.get, label(row.get("type")).strip().upper()
-    # A trace may have many observations at its top, so none of them is its end.
+    # A trace may have many top-level observations, so each gets a placeholder parent and none ends the run.
     parent = get("parent_observation_id", "trace")
     span = traced.span(get("trace_id"), get("id"), parent, get("start_time"), get("end_time"), get("release"))
     span.failed, span.status = get("level") == "ERROR", label(get("status_message"))

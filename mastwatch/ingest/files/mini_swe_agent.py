@@ -45,7 +45,7 @@ def _add(raw: Record, response: object, chat: Chat) -> None:
         chat.reply(reply, model, more=number > 0)
     if messages and not replies:
         if model:
-            # A reply that could not be parsed is dropped, and its cost goes with the complaint.
+            # The agent drops a reply that it cannot parse, and records its cost on the error message.
             chat.reply(Message("assistant", hidden=True), model)
         for result in messages[0].results:
             result.error = failed(result.result or "")

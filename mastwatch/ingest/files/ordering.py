@@ -1,4 +1,4 @@
-"""Interleave runs as they happened, which loops across runs depend on."""
+"""Interleave the events of all runs in time order, which is needed to find loops across runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mastwatch.events import Event
 MAX_HELD_CHARS = 500_000_000
 """More than this is sorted in parts, so that any archive fits in memory."""
 _EVENT_CHARS = 500
-"""About what an event takes besides its text."""
+"""The approximate size of an event without its text."""
 
 
 def in_time_order(events: Iterable[Event]) -> Iterator[list[Event]]:
@@ -26,7 +26,7 @@ def in_time_order(events: Iterable[Event]) -> Iterator[list[Event]]:
 
 def _sorted(events: list[Event]) -> list[Event]:
     """Each run keeps its own order: an event with an earlier time, or with none, stays beside its neighbours."""
-    # Read backwards, each run is left with its first time.
+    # Reading backwards leaves each run's first time in the dict.
     clocks = {(event.service, event.run, event.execution): event.time for event in reversed(events) if event.time}
 
     def clock(event: Event) -> float:

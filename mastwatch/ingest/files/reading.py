@@ -1,4 +1,4 @@
-"""What the formats share while files are read: where they are, and where what they find goes."""
+"""The state that all format readers share: the current file and line, and the events and problems found so far."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MAX_RUNS = 1_000_000
 
 
 class UnknownRecordError(Exception):
-    """A record that looked like one of a format's is not, given the rest of its file."""
+    """A record looked like a known format, but the rest of its file shows that it is not."""
 
 
 class Unfinished(ABC):

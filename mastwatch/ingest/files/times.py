@@ -1,4 +1,4 @@
-"""Times, as people and programs write them."""
+"""Parse times in the formats that people and programs write."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MAX_DATE_CHARS = 100
 
 
 def time_of(value: object) -> float | None:
-    """As `read_time`, with an error that stands alone."""
+    """Like `read_time`, but the error message quotes the value."""
     try:
         return read_time(value)
     except ValueError as error:
@@ -21,7 +21,7 @@ def time_of(value: object) -> float | None:
 
 
 def read_time(value: object) -> float | None:
-    """Return Unix seconds. Raises ValueError for what is not a time, or could be two."""
+    """Return Unix seconds. Raises ValueError for a value that is not a time or is ambiguous."""
     if value is None or value == "":
         return None
     if isinstance(value, bool) or not isinstance(value, int | float | str):
@@ -56,7 +56,7 @@ def _readings(text: str) -> list[datetime]:
     try:
         return [datetime.fromisoformat(text)]
     except ValueError:
-        # Two readings with different assumptions agree only if the text leaves nothing to them.
+        # Parsing twice with different defaults gives the same result only if the date is complete and unambiguous.
         with warnings.catch_warnings(action="error", category=dates.UnknownTimezoneWarning):
             return [
                 dates.parse(text, default=datetime(2000, 1, 1)),

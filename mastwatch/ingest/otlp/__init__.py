@@ -41,7 +41,7 @@ class Decoded:
     """Spans and log records that are not about agents."""
     rejected: int = 0
     rejection: str = ""
-    """Why the first rejected record was."""
+    """The reason for the first rejection."""
     blind_spots: Counter[str] = field(default_factory=Counter)
     stepless: Counter[Source] = field(default_factory=Counter)
     """By sender, the records that report no step of an agent: those ignored, and the spans around other spans."""
@@ -74,7 +74,7 @@ def decode(body: bytes, signal: Signal, encoding: Encoding) -> Decoded:
                 _add_log(record, decoded)
             else:
                 raise record
-        # Whatever one record holds, the rest of its batch must get through.
+        # An error in one record must not lose the rest of its batch.
         except Exception as error:
             decoded.rejected += 1
             cause = str(error) if isinstance(error, BadRecord) else f"{UNREADABLE} ({type(error).__name__})"
@@ -84,7 +84,7 @@ def decode(body: bytes, signal: Signal, encoding: Encoding) -> Decoded:
 
 
 def guess_signal(body: bytes) -> Signal:
-    """Say what a protobuf request holds, for a file, which has no URL to say so."""
+    """Guess whether a protobuf request holds traces or logs. A file has no URL path to say which."""
     return "traces" if from_protobuf.holds_spans(body) else "logs"
 
 

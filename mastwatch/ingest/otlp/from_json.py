@@ -64,7 +64,7 @@ class _Log(_Message):
 
 class _Scope(_Message, Generic[_Shape]):
     scope: _Named | None = None
-    # Records are checked one by one, so that a bad one does not cost its batch.
+    # Records are validated one by one, so that a bad one does not fail its whole batch.
     spans: list[_Shape] | None = None
     log_records: list[_Shape] | None = None
 
@@ -92,11 +92,11 @@ def _record(item: object, shape: type[_Shape]) -> _Shape:
 
 
 def _parse(body: bytes) -> _Request[Any]:
-    # Records are left as bytes until their turn: all parsed at once, they take six times the body's size.
+    # Each record stays as bytes until it is read, because parsing all at once takes six times the body's size.
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(body, type=_Request[msgspec.Raw])
     try:
-        # Unlike msgspec, this parser takes the half surrogates that JavaScript leaves when it cuts a string.
+        # Unlike msgspec, this parser accepts the unpaired surrogates that JavaScript leaves when it cuts a string.
         return _shaped(json.loads(body.decode("utf-8-sig", "replace") or "{}"), _Request[Any])
     except RecursionError:
         raise DecodeError("the JSON is nested too deeply") from None
@@ -154,7 +154,7 @@ def _rejection(error: Exception) -> BadRecord:
 
 
 def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
-    """Yield the spans that have one of the attributes in `markers`, and the outline of each other root."""
+    """Yield the spans that have an attribute in `markers`, and only the ids and end time of other root spans."""
     for group in _parse(body).resource_spans or ():
         for scope in group.scope_spans or ():
             source = _source(group, scope)

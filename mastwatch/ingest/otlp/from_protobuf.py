@@ -43,14 +43,15 @@ def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
 
 
 def read_spans(body: bytes, markers: frozenset[str]) -> Iterator[Record]:
-    """Yield the spans that have one of the attributes in `markers`, and the outline of each other root."""
+    """Yield the spans that have an attribute in `markers`, and only the ids and end time of other root spans."""
     for group in _parse(ExportTraceServiceRequest, body).resource_spans:
         resource = _attributes(group.resource.attributes)
         for scope in group.scope_spans:
             source, marked = Source.of(resource, scope.scope.name, scope.scope.version), False
             for raw in scope.spans:
                 pairs, parent = raw.attributes, raw.parent_span_id
-                # A scope's spans are much alike, so after one about agents it pays to read the next straight away.
+                # A scope's spans are usually alike, so after one about agents the next is decoded without checking
+                # first.
                 attributes = _attributes(pairs) if marked or any(pair.key in markers for pair in pairs) else {}
                 marked = not markers.isdisjoint(attributes)
                 if not marked:

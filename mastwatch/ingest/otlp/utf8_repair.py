@@ -1,6 +1,6 @@
-"""Mend a protobuf message whose strings are not UTF-8, which the parser would refuse whole.
+"""Repair a protobuf message with strings that are not UTF-8, which the parser would otherwise refuse entirely.
 
-A sender that cuts text by bytes leaves half a character, and one such span must not cost its batch.
+A sender that truncates text by bytes leaves half a character, and one such span must not lose its whole batch.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from mastwatch.events import Event
 from mastwatch.ingest.observation import Observation
 
 _CLOCK_SLACK = 0.002
-"""JavaScript starts spans on whole milliseconds."""
+"""The tolerance in comparing span times, since JavaScript rounds start times to whole milliseconds."""
 _BORROWED = (
     *("agent", "run", "stop_reason", "input_tokens", "output_tokens"),
     *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "reasoning_tokens", "response_model"),
@@ -16,7 +16,7 @@ _BORROWED = (
 
 
 class Report(msgspec.Struct, array_like=True, gc=False):
-    """The little that is kept of a call, to know its twin by."""
+    """The facts about a call that are needed to recognise another report of it."""
 
     span: str
     parent: str
@@ -24,7 +24,7 @@ class Report(msgspec.Struct, array_like=True, gc=False):
     end: float
     emitter: str
     call: str
-    """The provider's id for it, if known."""
+    """The provider's id for the call, if known."""
     outline: str
     """A tool's name, or a model call's token counts."""
     has_content: bool = False
@@ -62,7 +62,7 @@ def marks(observed: Observation) -> list[str]:
 
 
 def nested(one: Report, other: Report) -> bool:
-    """Ids alone do not make twins, since some model servers give every reply the same one."""
+    """Whether one span lies inside the other. Ids are not enough, as some servers give every reply the same id."""
     inner, outer = (one, other) if one.end - one.start <= other.end - other.start else (other, one)
     if one.span == other.span or inner.start < outer.start - _CLOCK_SLACK or inner.end > outer.end + _CLOCK_SLACK:
         return False
@@ -89,7 +89,7 @@ def same_tool_call(one: Report, other: Report) -> bool:
 
 
 def borrow(target: Observation, source: Observation) -> None:
-    """Give a model observation what it lacks and another report of the same call has."""
+    """Fill in what a model observation lacks from another report of the same call."""
     call, theirs = model_event(target), model_event(source)
     if call is None:
         return
