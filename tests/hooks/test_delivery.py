@@ -226,7 +226,7 @@ def test_the_hosts_otel_variables_do_not_leak_in(sink):
             "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
             "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": "/no/such/file",
             "OTEL_RESOURCE_ATTRIBUTES": "team=theirs",
-            "OTEL_SERVICE_NAME": "theirs",
+            "OTEL_SERVICE_NAME": "shop",
             "OTEL_TRACES_SAMPLER": "always_off",
             "OTEL_SDK_DISABLED": "true",
             "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "1",
@@ -238,6 +238,8 @@ def test_the_hosts_otel_variables_do_not_leak_in(sink):
     assert [event.text for event in sink.received()] == [None, "Hello", None]
     assert {(h["authorization"], h["x-vendor-key"]) for h in sink.headers} == {("Bearer ours", None)}
     assert b"theirs" not in b"".join(sink.bodies)
+    # The service's name is the one setting that a hook takes from these variables.
+    assert {event.service for event in sink.received()} == {"shop"}
 
 
 def test_the_hosts_otel_endpoint_and_headers_are_used_on_request(sink, monkeypatch):
@@ -285,7 +287,7 @@ def test_the_hosts_random_state_is_neither_used_nor_changed(sink):
 def test_importing_loads_nothing_heavy():
     loaded = json.loads(python("import json, sys, mastwatch; print(json.dumps(list(sys.modules)))").stdout)
     packages = {name.partition(".")[0] for name in loaded if name[0] != "_"} - set(sys.stdlib_module_names)
-    assert packages - {"sitecustomize", "typing_extensions"} == {"mastwatch", "msgspec"}
+    assert packages - {"sitecustomize", "typing_extensions"} == {"mastwatch", "msgspec", "xxhash"}
 
 
 @pytest.mark.parametrize(

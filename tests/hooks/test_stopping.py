@@ -293,5 +293,5 @@ def test_the_stop_command_ends_a_run_and_its_subagent_in_another_process(service
 def test_runs_go_on_when_the_service_is_unreachable(caplog):
     mastwatch.watch(f"http://127.0.0.1:{free_port()}", stoppable=True)
     with mastwatch.run("r") as run:
-        eventually(lambda: "runs go on" in caplog.text)
+        eventually(lambda: "so runs continue" in caplog.text)
         assert stop_of(run) is None
