@@ -24,7 +24,7 @@ from mastwatch.review.cause import first_finding
 from mastwatch.review.evaluation.causes import CauseScore, score_causes
 from mastwatch.review.evaluation.comparison import ModeScore, Prediction, compare
 from mastwatch.review.evaluation.labels import LabelError, match_labels, read_labels
-from mastwatch.review.evaluation.scores import Figure
+from mastwatch.review.evaluation.scores import IntervalEstimate
 from mastwatch.review.statistics import Share
 
 _TITLES = {"rules": "Rules", "judge": "Judge", "combined": "Rules or judge", "constant": "Best constant guess"}
@@ -130,7 +130,7 @@ def _print_causes(rows: Sequence[CauseScore]) -> None:
 
 
 def _share(share: Share) -> str:
-    return f"{share.hits}/{share.total} {_figure(share.figure)}"
+    return f"{share.hits}/{share.total} {_with_interval(share.estimate)}"
 
 
 def _print_table(title: str, rows: Sequence[ModeScore]) -> None:
@@ -143,10 +143,10 @@ def _print_table(title: str, rows: Sequence[ModeScore]) -> None:
     for row in rows:
         score = row.score
         counts = score.true_positives, score.false_positives, score.false_negatives, score.true_negatives, row.unknown
-        figures = score.precision, score.recall, score.f1, score.kappa
-        table.add_row(row.mode, *map(str, counts), *map(_figure, figures))
+        estimates = score.precision, score.recall, score.f1, score.kappa
+        table.add_row(row.mode, *map(str, counts), *map(_with_interval, estimates))
     Console(markup=False, highlight=False).print(table)
 
 
-def _figure(figure: Figure | None) -> str:
-    return "-" if figure is None else f"{figure.value:.2f} {figure.low:.2f}..{figure.high:.2f}"
+def _with_interval(estimate: IntervalEstimate | None) -> str:
+    return "-" if estimate is None else f"{estimate.value:.2f} {estimate.low:.2f}..{estimate.high:.2f}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, TypeVar
 
-from mastwatch.review.evaluation.scores import Figure
+from mastwatch.review.evaluation.scores import IntervalEstimate
 
 # With fewer runs on either side, an interval that leaves out zero is too often luck.
 MIN_RUNS = 10
@@ -32,18 +32,20 @@ class Share:
         return self.hits / self.total * (1 - self.hits / self.total)
 
     @property
-    def figure(self) -> Figure | None:
+    def estimate(self) -> IntervalEstimate | None:
         """The share with Wilson's 95% interval, or `None` if there are no runs."""
         hits, total = self.hits, self.total
         if not total:
             return None
         centre = (hits + _Z**2 / 2) / (total + _Z**2)
         margin = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
-        return Figure(hits / total, centre - margin if hits else 0.0, centre + margin if hits < total else 1.0)
+        return IntervalEstimate(
+            hits / total, centre - margin if hits else 0.0, centre + margin if hits < total else 1.0
+        )
 
 
 def interval(share: Share) -> str:
-    estimate = share.figure
+    estimate = share.estimate
     return f"{100 * estimate.low:.1f} to {estimate.high:.1%}" if estimate else ""
 
 
@@ -62,17 +64,17 @@ class Mean:
         return cls(count, value, max(0.0, squares - total * value) / (count - 1) if count > 1 else 0.0)
 
     @property
-    def figure(self) -> Figure | None:
+    def estimate(self) -> IntervalEstimate | None:
         """The mean with a 95% interval by the normal approximation, or `None` if there are no runs."""
         if not self.total:
             return None
         margin = _Z * math.sqrt(self.variance / self.total)
-        return Figure(self.value, max(0.0, self.value - margin), self.value + margin)
+        return IntervalEstimate(self.value, max(0.0, self.value - margin), self.value + margin)
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    difference: Figure | None
+    difference: IntervalEstimate | None
     direction: Direction
     more_runs: int | None = None
     """Where a difference is not significant: about how many more runs, on both sides together, would show it."""
@@ -80,13 +82,13 @@ class Change:
 
 def change(before: Measured, after: Measured) -> Change:
     """Return `after` minus `before`, with a 95% interval built from theirs by Newcombe's square-and-add."""
-    old, new = before.figure, after.figure
+    old, new = before.estimate, after.estimate
     if old is None or new is None:
         return Change(None, "too few runs to tell")
     value = new.value - old.value
     low = value - math.hypot(new.value - new.low, old.high - old.value)
     high = value + math.hypot(new.high - new.value, old.value - old.low)
-    difference = Figure(value, low, high)
+    difference = IntervalEstimate(value, low, high)
     if min(before.total, after.total) >= MIN_RUNS:
         noticeable = NOTICEABLE * (1 if isinstance(before, Share) else old.value)
         # Sums that are updated incrementally accumulate rounding errors, which must not count as a difference.

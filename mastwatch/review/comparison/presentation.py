@@ -34,14 +34,14 @@ NO_SETUPS = "These runs report no prompt, tools or model, so there is nothing to
 
 
 def value(measured: Share | Mean, unit: Unit) -> str:
-    estimate = measured.figure
+    estimate = measured.estimate
     return _number(estimate.value, unit) if estimate else "no runs"
 
 
 def value_interval(measured: Share | Mean, unit: Unit) -> str:
     if isinstance(measured, Share):
         return interval(measured)
-    estimate = measured.figure
+    estimate = measured.estimate
     return f"{_number(estimate.low, unit)} to {_number(estimate.high, unit)}" if estimate and measured.total > 1 else ""
 
 
@@ -163,7 +163,7 @@ def _agent_as_json(agent: AgentDifference) -> dict[str, Any]:
 
 def _row_as_json(row: Row) -> dict[str, Any]:
     def side(measured: Share | Mean) -> dict[str, Any]:
-        numbers = msgspec.to_builtins(measured.figure) or dict.fromkeys(("value", "low", "high"))
+        numbers = msgspec.to_builtins(measured.estimate) or dict.fromkeys(("value", "low", "high"))
         return {**numbers, "runs": measured.total} | (
             {"affected": measured.hits} if isinstance(measured, Share) else {}
         )

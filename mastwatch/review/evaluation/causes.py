@@ -25,7 +25,7 @@ class CauseScore:
             name: {
                 "right": share.hits,
                 "of": share.total,
-                "accuracy": asdict(share.figure) if share.figure else None,
+                "accuracy": asdict(share.estimate) if share.estimate else None,
             }
             for name, share in (("agent", self.agent), ("event", self.event))
         }

@@ -24,7 +24,7 @@ _RATIOS: dict[str, _Ratio] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
+class IntervalEstimate:
     """A measured value with its 95% interval."""
 
     value: float
@@ -40,10 +40,10 @@ class Score:
     false_positives: int
     false_negatives: int
     true_negatives: int
-    precision: Figure | None
-    recall: Figure | None
-    f1: Figure | None
-    kappa: Figure | None
+    precision: IntervalEstimate | None
+    recall: IntervalEstimate | None
+    f1: IntervalEstimate | None
+    kappa: IntervalEstimate | None
 
 
 def score(pairs: Iterable[tuple[bool, bool]]) -> Score:
@@ -52,7 +52,7 @@ def score(pairs: Iterable[tuple[bool, bool]]) -> Score:
     cells = seen[True, True], seen[False, True], seen[True, False], seen[False, False]
     # These are Jeffreys intervals. A bootstrap would give three right out of three the interval 1 to 1.
     tables = np.random.default_rng(0).dirichlet(np.add(cells, 0.5), _DRAWS).T
-    estimates: dict[str, Figure | None] = {}
+    estimates: dict[str, IntervalEstimate | None] = {}
     for name, ratio in _RATIOS.items():
         above, below = ratio(*cells)
         if below == 0:
@@ -60,5 +60,5 @@ def score(pairs: Iterable[tuple[bool, bool]]) -> Score:
             continue
         value = above / below
         low, high = np.quantile(np.divide(*ratio(*tables)), [0.025, 0.975])
-        estimates[name] = Figure(value, min(float(low), value), max(float(high), value))
+        estimates[name] = IntervalEstimate(value, min(float(low), value), max(float(high), value))
     return Score(*cells, estimates["precision"], estimates["recall"], estimates["f1"], estimates["kappa"])
