@@ -25,16 +25,16 @@ class Changes:
     detached: dict[str, Incident] = field(default_factory=dict)
     """The incidents of deleted runs that have changed, by the id of their page."""
     wasted: list[tuple[str, str | None, Cost]] = field(default_factory=list)
-    """Each with its service and mode."""
+    """Each amount comes with its service and mode."""
     tool_costs: dict[tuple[str, str, str], Cost] = field(default_factory=dict)
     """By service, agent and tool: the model calls that led to it."""
     recoveries: list[tuple[RunRecord, Incident]] = field(default_factory=list)
-    """Of loops that were nudged."""
+    """The loops that ended after a nudge."""
     detector_errors: Counter[str] = field(default_factory=Counter)
     agents_dropped: int = 0
 
     def add_event(self, record: RunRecord, event: Event) -> None:
-        """Note the event before the record counts it."""
+        """Add an event. Call this before the run's record counts it."""
         self.records[record.id] = record
         self.events.append((record, record.events, event))
         if event.kind == "tool" and record.last_call and record.last_call[0] == event.agent:
@@ -44,7 +44,7 @@ class Changes:
 
 
 class ChangeLog:
-    """Where an engine notes its changes. Unless they are `tracked`, each note is thrown away."""
+    """Collects an engine's changes. Unless they are `tracked`, they are thrown away."""
 
     def __init__(self, *, tracked: bool) -> None:
         self.tracked = Changes() if tracked else None

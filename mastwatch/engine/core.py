@@ -18,7 +18,7 @@ from mastwatch.detectors.suite import Suite
 from mastwatch.engine import hung_calls, prices
 from mastwatch.engine.changes import ChangeLog, Changes
 from mastwatch.engine.fleet import budgets
-from mastwatch.engine.fleet.notebook import Notebook
+from mastwatch.engine.fleet.recorder import FleetRecorder
 from mastwatch.engine.incidents.tracker import IncidentTracker
 from mastwatch.engine.live_run import LiveRun
 from mastwatch.engine.opinions import runs as opinions
@@ -49,17 +49,17 @@ class Engine:
         silenced: Callable[[Finding], bool] = lambda _: False,
         track_changes: bool = False,
         price_calls: bool = True,
-        notebook: Notebook | None = None,
+        recorder: FleetRecorder | None = None,
         second_opinion: bool = False,
         on_step: Callable[[ScoredStep], None] | None = None,
     ) -> None:
         """Without `price_calls`, only a budget makes the engine load the prices.
 
-        Without a `notebook`, each run is taken by itself. With `second_opinion`, the caller must `take_requests`.
+        Without a `recorder`, each run is taken by itself. With `second_opinion`, the caller must `take_requests`.
         `on_step` is given each event as the detectors saw it.
         """
         self.config = config
-        self._notebook = notebook
+        self._recorder = recorder
         self._price_calls = price_calls
         self.runs: dict[str, LiveRun] = {}
         self._log = ChangeLog(tracked=track_changes)
@@ -80,9 +80,9 @@ class Engine:
         has_tokens = event.input_tokens or event.output_tokens
         if has_tokens and (self._price_calls or self.config.budgets):
             event.dollars = prices.price(event, self.config.prices)
-        notebook = self._notebook
-        if notebook and event.conversation and not record.conversation:
-            notebook.join_conversation(run, event.conversation)
+        recorder = self._recorder
+        if recorder and event.conversation and not record.conversation:
+            recorder.join_conversation(run, event.conversation)
         index = record.events
         self._arrive(record, event, now)
         paged = bool(record.loops) and _is_paged_by_detectors(record)
@@ -107,8 +107,8 @@ class Engine:
         # A run that is closed while it waits for a person has not finished: another run will take it up.
         elif event.kind == "run_end" and (record.state != "paused" or event.resumed or event.error or event.stopped_by):
             record.state, record.ended_at, record.events_after_end = "ended", event.time, 0
-        if notebook:
-            if unusual := notebook.follow(run, event, self.config):
+        if recorder:
+            if unusual := recorder.follow(run, event, self.config):
                 findings += self._raise(record, [unusual], now)
             if record.state != "running":
                 self.close(run, now)
@@ -158,8 +158,8 @@ class Engine:
         record = run.record
         self._changed(record, now)
         if opinion.request.runs:
-            if self._notebook:
-                self._notebook.add_opinion(record, opinion, now)
+            if self._recorder:
+                self._recorder.add_opinion(record, opinion, now)
             return "none", []
         effect, signal = opinions.weigh(record, opinion, self.config)
         finding = self.report(record.id, signal, now) if signal else None
@@ -185,19 +185,19 @@ class Engine:
         """Rebuild the detectors' state from a snapshot, if any, and the events after it. Raises no finding."""
         suite = suite or Suite()
         pages: dict[str, Signal] = {}
-        run.suite, run.trail = suite, None
+        run.suite, run.sample = suite, None
         # With the second opinion switched off, no steps are counted, so patience from before would never run out.
         suite.patience = opinions.patience(run.record) if self._second_opinion else 1.0
-        if self._notebook:
-            self._notebook.reopen(run)
+        if self._recorder:
+            self._recorder.reopen(run)
         for index, event in later:
             paged = LOOP in pages and not pages[LOOP].muted
             signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
             if signals or pages:
                 pages |= {topic_of(signal): signal for signal in signals if signal.severity == "page"}
                 pages = {topic: page for topic, page in pages.items() if suite.still_sees(topic)}
-            if self._notebook:
-                self._notebook.retrace(run, index, event)
+            if self._recorder:
+                self._recorder.add_to_sample(run, index, event)
         suite.step = None
         run.replayed_pages = list(pages.values())
 
@@ -295,15 +295,15 @@ class Engine:
             return []
         estimate = prices.cautious_price(event, self.config.prices) if event.dollars is None else 0.0
         record.dollars_estimated += estimate
-        if self._notebook and (dollars := event.dollars or estimate):
-            self._notebook.spend(record, dollars, own, now, is_estimate=estimate > 0)
+        if self._recorder and (dollars := event.dollars or estimate):
+            self._recorder.spend(record, dollars, own, now, is_estimate=estimate > 0)
         return self._raise(record, budgets.check_run(record, own), now, reported=True)
 
     def close(self, run: LiveRun, now: float) -> None:
-        """Tell the notebook that the run has paused, ended or gone quiet."""
-        if self._notebook:
+        """Tell the fleet recorder that the run has paused, ended or gone idle."""
+        if self._recorder:
             try:
-                self._notebook.close(run, now)
+                self._recorder.close(run, now)
             except Exception as error:
                 self._detector_failed("across_runs", error)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mastwatch.detectors.suite import Suite
-from mastwatch.engine.fleet.trail import Trail
+from mastwatch.engine.fleet.sample import RunSample
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Signal
 
@@ -18,4 +18,4 @@ class LiveRun:
     """`None` while the detectors' state is not in memory. `Engine.resume` brings it back."""
     replayed_pages: Sequence[Signal] = ()
     """The pages that came up while resuming. If the settings have changed, nobody may have been sent them yet."""
-    trail: Trail | None = None
+    sample: RunSample | None = None

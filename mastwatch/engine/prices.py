@@ -114,7 +114,7 @@ def describe_unknown_price() -> str:
 
 @lru_cache(maxsize=_MODELS_KEPT)
 def _log_unknown_price(model: str) -> None:
-    """The cache has this logged once for each model."""
+    """This function is cached, so that each model is logged only once."""
     advice = "Set its price in detection.prices."
     logger.warning("no price is known for %r, so budgets count %s. %s", model, describe_unknown_price(), advice)
 
@@ -144,7 +144,7 @@ def _at_rates(rates: Rates, event: Event) -> float:
 
 def load() -> list[Provider]:
     """Return the bundled prices. The first call takes a moment, so make it early where that matters."""
-    # Not through the library's snapshot, which a host may have set to update itself, and whose caches have no limit.
+    # The library's snapshot is avoided: a host may have set it to update itself, and its caches have no limit.
     from genai_prices.data import providers
 
     return providers

@@ -37,7 +37,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     user: str = ""
     tags: tuple[str, ...] = ()
     trace_id: str = ""
-    """The first that the run had."""
+    """The first trace id that the run reported."""
     state: State = "running"
     failed: bool = False
     stopped_by: Literal["guard", "operator"] | None = None
@@ -84,16 +84,16 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Each mode that a rule warned of or paged for, with the agents involved."""
     tokens_wasted: int = 0
     dollars_wasted: float | None = None
-    """`None` when `dollars` is."""
+    """`None` if no call has a known price."""
     wasted_until: int = -1
     """The last event of the latest wasted stretch. The next two are its cost, so that overlaps can count once."""
     wasted_stretch: int = 0
     wasted_stretch_dollars: float = 0.0
 
     nudges: int = 0
-    """The guard's, and operators' notes."""
+    """How many nudges from the guard, and notes from operators, the run has been given."""
     recoveries: int = 0
-    """Loops that ended after a nudge."""
+    """How many loops ended after a nudge."""
     dollars_saved: float | None = None
     """An estimate: see `Incident.dollars_saved`."""
 
@@ -109,7 +109,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     limits_passed: list[str] = []
     """The budgets and baselines that the run has had a finding for."""
     digested: bool = False
-    """The fleet has been told what came of the run."""
+    """The run's summary has been recorded for the fleet."""
     inherited: bytes = b""
     """What the conversation's last run handed over, kept so that the detectors can be rebuilt."""
 
@@ -125,7 +125,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def page(self) -> Finding | None:
-        """The page of `incident`, if it has one."""
+        """The finding of severity `page` in `incident`, if it has one."""
         return incident.page if self.loops and (incident := self.incident) else None
 
     @property
@@ -147,7 +147,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
         if len(kept) >= MAX_INCIDENTS:
             oldest_closed = next((each for each in kept if each.state == "closed"), None)
             kept = [each for each in kept if each is not oldest_closed]
-        # A new list, because the thread that serves metrics may be reading the old one.
+        # This makes a new list, because the thread that serves metrics may be reading the old one.
         self.loops = [*kept, incident]
 
     def keep_count(self, warning: Finding) -> None:

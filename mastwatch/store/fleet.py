@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from mastwatch.engine.fleet.notebook import Handover
+from mastwatch.engine.fleet.recorder import Handover
 from mastwatch.store.database import chunks, insert_rows
 from mastwatch.store.schema import conversations, fleet_notes, fleet_state
 

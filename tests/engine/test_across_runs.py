@@ -8,8 +8,8 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
 from mastwatch.engine.fleet import loops
 from mastwatch.engine.fleet.core import Fleet
-from mastwatch.engine.fleet.notebook import Notebook
 from mastwatch.engine.fleet.recorded import Recorded
+from mastwatch.engine.fleet.recorder import FleetRecorder
 from mastwatch.events import run_id
 from mastwatch.ingest.files.event_file import to_line
 from mastwatch.progress.fingerprint import strip_text
@@ -27,11 +27,11 @@ def pages(stream, config=CONFIG):
 
 
 def notes_of(stream):
-    notebook = Notebook()
-    engine = Engine(CONFIG, notebook=notebook)
+    recorder = FleetRecorder()
+    engine = Engine(CONFIG, recorder=recorder)
     for event in stream.events():
         engine.feed(event)
-    return notebook.take()[0]
+    return recorder.take()[0]
 
 
 def fail(error):

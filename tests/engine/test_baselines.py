@@ -4,8 +4,8 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine import Engine
 from mastwatch.engine.fleet import baselines
 from mastwatch.engine.fleet.core import Fleet
-from mastwatch.engine.fleet.notebook import Notebook
-from mastwatch.engine.fleet.notes import Digest, Place
+from mastwatch.engine.fleet.recorder import FleetRecorder
+from mastwatch.engine.fleet.records import Location, RunSummary
 from mastwatch.events import Event
 
 START = 1_790_000_000.0 // 3600 * 3600
@@ -13,16 +13,18 @@ START = 1_790_000_000.0 // 3600 * 3600
 
 def learn(fleet, tokens, *, release="1", service="shop", at=START, paged=False):
     """Finish a run for each count of tokens, and return the warnings."""
-    place = Place("id", "run", service, release, 0, None)
+    location = Location("id", "run", service, release, 0, None)
     return [
-        each for count in tokens for each in fleet.baselines.add(Digest(place, at, 8, count, 20, None, paged, None))
+        each
+        for count in tokens
+        for each in fleet.baselines.add(RunSummary(location, at, 8, count, 20, None, paged, None))
     ]
 
 
 def watch(fleet, calls, **detection):
-    notebook = Notebook()
-    notebook.usual = fleet.baselines.usual()
-    engine = Engine(DetectionConfig(**detection), notebook=notebook)
+    recorder = FleetRecorder()
+    recorder.usual = fleet.baselines.usual()
+    engine = Engine(DetectionConfig(**detection), recorder=recorder)
     events = (Event(kind="model", run="live", service="shop", input_tokens=tokens) for tokens in calls)
     return [finding for event in events for finding in engine.feed(event)]
 

@@ -10,7 +10,7 @@ import msgspec
 
 from mastwatch import wording
 from mastwatch.bounded import Table, keep_latest
-from mastwatch.engine.fleet.notes import Digest, Place
+from mastwatch.engine.fleet.records import Location, RunSummary
 from mastwatch.engine.record import RunRecord
 from mastwatch.findings import Finding
 
@@ -18,7 +18,7 @@ NAME = "baseline"
 MAX_SERVICES = 200
 RUNS_NEEDED, RELEASE_RUNS_NEEDED, HOURS_NEEDED = 100, 50, 24
 _RELEASES_KEPT, _RUNS_KEPT, _HOURS_KEPT = 3, 200, 7 * 24
-# Far outside: so many times the median, and so many times what all but the largest hundredth stay under.
+# A run is unusual if it is this many times the median, and also this many times the 99th percentile.
 _TIMES_USUAL, _TIMES_HIGH = 10, 3
 _RELEASE_TIMES = 2
 _FEWEST_RUNS_IN_A_SURGE = 100
@@ -60,7 +60,7 @@ def check_run(record: RunRecord, usual: Usual) -> Finding | None:
             record.limits_passed.append(name)
             summary = f"The run has taken {value / normal:,.0f} times the {name} of a usual run"
             return _warning(
-                Place.latest(record), f"unusual_{name}", f"{summary}: {spell(value)} against {spell(normal)}."
+                Location.latest(record), f"unusual_{name}", f"{summary}: {spell(value)} against {spell(normal)}."
             )
     return None
 
@@ -95,21 +95,21 @@ class Baselines:
         self._usual = {name: known.get(name) or _usual(history) for name, history in self._services.items()}
         return {service: usual for service, usual in self._usual.items() if usual}
 
-    def add(self, digest: Digest) -> Iterator[Finding]:
-        place = digest.place
-        history = self._services.get(place.service) or History()
-        self.dropped += self._services.put(place.service, history) is not None
-        yield from _count_run(history, digest)
+    def add(self, finished: RunSummary) -> Iterator[Finding]:
+        location = finished.location
+        history = self._services.get(location.service) or History()
+        self.dropped += self._services.put(location.service, history) is not None
+        yield from _count_run(history, finished)
         # A loop must not become what is usual.
-        if digest.paged:
+        if finished.paged:
             return
-        self._usual.pop(place.service, None)
-        sizes = history.sizes.get(place.release, [])
-        sizes.append((digest.steps, digest.tokens, digest.seconds))
+        self._usual.pop(location.service, None)
+        sizes = history.sizes.get(location.release, [])
+        sizes.append((finished.steps, finished.tokens, finished.seconds))
         del sizes[:-_RUNS_KEPT]
-        keep_latest(history.sizes, place.release, sizes, _RELEASES_KEPT)
+        keep_latest(history.sizes, location.release, sizes, _RELEASES_KEPT)
         if len(sizes) == RELEASE_RUNS_NEEDED:
-            yield from _compare_releases(history, place)
+            yield from _compare_releases(history, location)
 
 
 def _usual(history: History) -> Usual | None:
@@ -125,25 +125,26 @@ def _usual(history: History) -> Usual | None:
     return Usual((steps, tokens, seconds), (limit[0], limit[1], limit[2]))
 
 
-def _compare_releases(history: History, place: Place) -> Iterator[Finding]:
+def _compare_releases(history: History, location: Location) -> Iterator[Finding]:
     earlier = [release for release, sizes in history.sizes.items() if len(sizes) >= RUNS_NEEDED]
     if not earlier:
         return
-    columns = (zip(*history.sizes[release], strict=True) for release in (earlier[-1], place.release))
+    columns = (zip(*history.sizes[release], strict=True) for release in (earlier[-1], location.release))
     for (name, _, spell), before, after in zip(MEASURES, *columns, strict=True):
         (low, was, high), (new_low, now, new_high) = quantiles(before), quantiles(after)
-        # Where runs come in a few sizes, the median jumps between them by chance. The middle halves must part too.
+        # Where runs come in a few sizes, the median jumps between them by chance. So the interquartile ranges
+        # must not overlap either.
         parted = (now >= _RELEASE_TIMES * was and new_low > high) or (was >= _RELEASE_TIMES * now and new_high < low)
         if parted and min(was, now) >= 1:
             summary = (
-                f"A usual run of release {place.release or '(none)'} takes {round(now / was, 2):g} times the {name} "
+                f"A usual run of release {location.release or '(none)'} takes {round(now / was, 2):g} times the {name} "
                 f"of one of {earlier[-1] or '(none)'}: {spell(now)} against {spell(was)}."
             )
-            yield _warning(place, f"release_{name}", summary)
+            yield _warning(location, f"release_{name}", summary)
 
 
-def _count_run(history: History, digest: Digest) -> Iterator[Finding]:
-    hour, hours = int(digest.at // 3600), history.hours
+def _count_run(history: History, finished: RunSummary) -> Iterator[Finding]:
+    hour, hours = int(finished.at // 3600), history.hours
     if hour not in hours and len(hours) >= _HOURS_KEPT:
         del hours[min(hours)]
     count = hours[hour] = hours.get(hour, 0) + 1
@@ -157,9 +158,9 @@ def _count_run(history: History, digest: Digest) -> Iterator[Finding]:
         summary = (
             f"The service has had {count / usual:,.0f} times its usual runs this hour: {count:,} against {usual:,.0f}."
         )
-        yield _warning(digest.place, "unusual_rate", summary)
+        yield _warning(finished.location, "unusual_rate", summary)
 
 
-def _warning(place: Place, pattern: str, summary: str) -> Finding:
+def _warning(location: Location, pattern: str, summary: str) -> Finding:
     fix = "Check that the change is meant. If it is, the baseline will follow it."
-    return place.finding(NAME, pattern, severity="warning", summary=summary, fix=fix)
+    return location.finding(NAME, pattern, severity="warning", summary=summary, fix=fix)

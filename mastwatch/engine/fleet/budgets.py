@@ -13,7 +13,7 @@ from mastwatch.bounded import Table
 from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.money import Budget
 from mastwatch.engine import prices
-from mastwatch.engine.fleet.notes import Place, Spend
+from mastwatch.engine.fleet.records import Location, Spend
 from mastwatch.engine.incidents.incident import BUDGET
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
@@ -42,12 +42,12 @@ def check_run(record: RunRecord, budgets: list[Budget]) -> Iterator[Finding]:
             record.limits_passed.append(key)
             seconds = record.seconds
             rate = spent * 3600 / seconds if seconds >= 1 else None
-            place, has_estimates = Place.latest(record), record.dollars_estimated > 0
-            yield _finding(place, budget, spent, has_estimates, dollars_per_hour=rate, since=record.first_time)
+            location, has_estimates = Location.latest(record), record.dollars_estimated > 0
+            yield _finding(location, budget, spent, has_estimates, dollars_per_hour=rate, since=record.first_time)
 
 
 class Overspend(msgspec.Struct, array_like=True, gc=False):
-    place: Place
+    location: Location
     """Where the budget was passed."""
     until: float = 0.0
     told: float = 0.0
@@ -56,7 +56,7 @@ class Overspend(msgspec.Struct, array_like=True, gc=False):
 class Account(msgspec.Struct, array_like=True):
     total: float = 0.0
     minutes: dict[int, float] = {}
-    """Of a service: what it spent in each minute of the last hour."""
+    """For a service, what it spent in each minute of the last hour."""
     over: dict[str, Overspend] = {}
     estimated_at: float | None = None
     """When the latest call that had to be estimated arrived."""
@@ -78,7 +78,7 @@ class SharedBudgets:
         return self._conversations.items(), self._services.items()
 
     def add(self, spend: Spend, rules: DetectionConfig) -> Iterator[Finding]:
-        service = spend.place.service
+        service = spend.location.service
         budgets = budgets_of(rules, service)
         if spend.conversation and (own := [budget for budget in budgets if budget.per == "conversation"]):
             account = self._account(self._conversations, stable_id(service, spend.conversation), spend)
@@ -110,16 +110,16 @@ class SharedBudgets:
         return account
 
     def _tell(self, account: Account, budget: Budget, spend: Spend, spent: float, lasts: float) -> Iterator[Finding]:
-        """Yield the finding when it is new, and a page again, now and then, to keep it firing."""
+        """Yield the finding when it is new. One of severity `page` is yielded again at intervals, to keep it firing."""
         new = _key(budget) not in account.over
-        over = account.over.setdefault(_key(budget), Overspend(spend.place))
+        over = account.over.setdefault(_key(budget), Overspend(spend.location))
         if new or spend.at - over.told >= min(60, lasts / 4):
             over.told, over.until = spend.at, spend.at + lasts
             if new or budget.severity == "page":
                 rate = spent if budget.per == "hour" else None
                 counts_from = spend.at - _MINUTES * 60 if budget.per == "hour" else -math.inf
                 has_estimates = account.estimated_at is not None and account.estimated_at >= counts_from
-                yield _finding(over.place, budget, spent, has_estimates, dollars_per_hour=rate, lasts=lasts)
+                yield _finding(over.location, budget, spent, has_estimates, dollars_per_hour=rate, lasts=lasts)
 
 
 def _back_under(minutes: dict[int, float], limit: float) -> float:
@@ -136,7 +136,7 @@ def _key(budget: Budget) -> str:
     return f"{budget.dollars} {budget.severity}"
 
 
-def _finding(place: Place, budget: Budget, spent: float, has_estimates: bool, **fields: float | None) -> Finding:
+def _finding(location: Location, budget: Budget, spent: float, has_estimates: bool, **fields: float | None) -> Finding:
     summary = _SENTENCES[budget.per].format(spent=wording.dollars(spent), budget=wording.dollars(budget.dollars))
     fix = "Stop what is spending if it is not meant to, or raise the budget."
     if has_estimates:
@@ -145,4 +145,6 @@ def _finding(place: Place, budget: Budget, spent: float, has_estimates: bool, **
             f" An unknown price counts as {prices.describe_unknown_price()}."
         )
         fix += " Give a model with no known price its own in detection.prices."
-    return place.finding(BUDGET, budget.per, _key(budget), severity=budget.severity, summary=summary, fix=fix, **fields)
+    return location.finding(
+        BUDGET, budget.per, _key(budget), severity=budget.severity, summary=summary, fix=fix, **fields
+    )

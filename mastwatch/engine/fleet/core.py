@@ -1,4 +1,4 @@
-"""The one reader of every engine's notes."""
+"""The one reader of every engine's records."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines, budgets, loops
-from mastwatch.engine.fleet.notes import Note, SeriesOpinion, Spend, places_in
+from mastwatch.engine.fleet.records import FleetRecord, SeriesOpinion, Spend, locations_in
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.findings import Finding
 
@@ -29,7 +29,7 @@ class _Memory(msgspec.Struct):
 
 
 class Fleet:
-    """No I/O and no clock. The memory is bounded, and the same notes give the same findings."""
+    """No I/O and no clock. The memory is bounded, and the same records give the same findings."""
 
     def __init__(self, quiet_seconds: float = _QUIET_SECONDS, memory: bytes | None = None) -> None:
         """A page fires for at least `quiet_seconds`. Raises `ValueError` for a `memory` that cannot be read."""
@@ -50,31 +50,31 @@ class Fleet:
 
     def forget_names(self, run_ids: Set[str]) -> None:
         """Drop the names of deleted runs. Their counts stay, so that deleting runs cannot hide a loop."""
-        for place in places_in([self._loops.save(), self._budgets.save(), self.baselines.save()]):
-            if place.run_id in run_ids:
-                msgspec.structs.force_setattr(place, "run", "(deleted)")
+        for location in locations_in([self._loops.save(), self._budgets.save(), self.baselines.save()]):
+            if location.run_id in run_ids:
+                msgspec.structs.force_setattr(location, "run", "(deleted)")
 
     def read(
         self,
-        notes: Iterable[Note],
+        records: Iterable[FleetRecord],
         config: DetectionConfig,
         failed: Callable[[Exception], None],
         consult: Consult | None = None,
     ) -> list[Finding]:
-        """Return the findings that the notes lead to. A page that goes on comes again, with its present numbers.
+        """Return the findings that the records lead to. A page that goes on comes again, with its present numbers.
 
-        With `consult`, long series of runs get second opinions. An answer that takes time comes back as a note.
+        With `consult`, long series of runs get second opinions. An answer that takes time comes back as a record.
         """
         found: dict[str, Finding] = {}
         self.loop_runs = set()
-        for note in sorted(notes, key=lambda note: note.place.time or note.at):
-            rules = rules_for(config, note.place.service, "", None)
+        for record in sorted(records, key=lambda record: record.location.time or record.at):
+            rules = rules_for(config, record.location.service, "", None)
             try:
-                findings = list(self._findings(note, rules))
+                findings = list(self._findings(record, rules))
             except Exception as error:
                 failed(error)
                 continue
-            if consult and (request := self._loops.request_opinion(note, config)):
+            if consult and (request := self._loops.request_opinion(record, config)):
                 pages = (self._loops.take_opinion(opinion) for opinion in consult([request]))
                 findings += filter(None, pages)
             for finding in findings:
@@ -84,13 +84,13 @@ class Fleet:
                     self.loop_runs.update((run_id, finding.id) for run_id in finding.runs)
         return list(found.values())
 
-    def _findings(self, note: Note, rules: DetectionConfig) -> Iterator[Finding]:
-        if isinstance(note, Spend):
-            yield from self._budgets.add(note, rules)
+    def _findings(self, record: FleetRecord, rules: DetectionConfig) -> Iterator[Finding]:
+        if isinstance(record, Spend):
+            yield from self._budgets.add(record, rules)
             return
-        if isinstance(note, SeriesOpinion):
-            yield from filter(None, [self._loops.take_opinion(note.opinion)])
+        if isinstance(record, SeriesOpinion):
+            yield from filter(None, [self._loops.take_opinion(record.opinion)])
             return
-        yield from self.baselines.add(note)
-        if note.trace and (page := self._loops.add(note, note.trace, rules)):
+        yield from self.baselines.add(record)
+        if record.content and (page := self._loops.add(record, record.content, rules)):
             yield page

@@ -9,7 +9,7 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.engine.core import Engine
 from mastwatch.engine.fleet import baselines
 from mastwatch.engine.fleet.core import Consult, Fleet
-from mastwatch.engine.fleet.notebook import Notebook
+from mastwatch.engine.fleet.recorder import FleetRecorder
 from mastwatch.events import Event, run_id
 from mastwatch.findings import Finding
 
@@ -27,13 +27,13 @@ class Recorded:
     """
 
     def __init__(self, config: DetectionConfig, consult: Consult | None = None) -> None:
-        self._notebook = Notebook()
+        self._recorder = FleetRecorder()
         self._fleet = Fleet()
         self._raised: set[str] = set()
         self._consult = consult
         self._held: dict[str, deque[Event]] = {}
         self._events_held = 0
-        self.engine = Engine(config, notebook=self._notebook, second_opinion=consult is not None)
+        self.engine = Engine(config, recorder=self._recorder, second_opinion=consult is not None)
 
     def feed(self, event: Event) -> list[Finding]:
         """Return the new findings, which may include those of runs that were held."""
@@ -59,8 +59,8 @@ class Recorded:
         findings = self._release_all()
         for run in self.engine.runs.values():
             self.engine.close(run, run.record.last_arrival)
-        notes, _ = self._notebook.take()
-        found = self._fleet.read(notes, self.engine.config, _skip, self._consult)
+        records, _ = self._recorder.take()
+        found = self._fleet.read(records, self.engine.config, _skip, self._consult)
         new = [each for each in found if each.detector != baselines.NAME and each.id not in self._raised]
         self._raised.update(each.id for each in new)
         return findings + new

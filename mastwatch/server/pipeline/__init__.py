@@ -50,7 +50,7 @@ class Pipeline:
             context.detection,
             silenced=self._silenced,
             track_changes=True,
-            notebook=self._fleet.notebook,
+            recorder=self._fleet.recorder,
             second_opinion=context.settings.second_opinion,
         )
         self.backlog = Backlog()

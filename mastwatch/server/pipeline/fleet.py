@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from mastwatch.engine.fleet.baselines import Usual
 from mastwatch.engine.fleet.core import Fleet
-from mastwatch.engine.fleet.notebook import Notebook, conversation_key
-from mastwatch.engine.fleet.notes import Note
+from mastwatch.engine.fleet.recorder import FleetRecorder, conversation_key
+from mastwatch.engine.fleet.records import FleetRecord
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.events import Event
 from mastwatch.findings import Finding
@@ -26,13 +26,13 @@ SAVE_SECONDS = 30
 # In a cluster, notes wait this long for those of earlier runs that other workers are still storing.
 GATHER_SECONDS = 2
 
-_decode_notes = msgspec.msgpack.Decoder(list[Note]).decode
+_decode_notes = msgspec.msgpack.Decoder(list[FleetRecord]).decode
 
 
 class FleetLink:
     def __init__(self, context: Context, confirm: Callable[[sa.Connection], None], *, leads: bool) -> None:
         """`confirm` raises unless the pipeline still has its partition."""
-        self.notebook = Notebook()
+        self.recorder = FleetRecorder()
         self._context = context
         self._confirm = confirm
         self._leads = leads
@@ -46,11 +46,11 @@ class FleetLink:
     def recall_conversations(self, connection: sa.Connection, events: Iterable[Event]) -> None:
         """Load what is known of the conversations that these events may be joining."""
         joining = {(each.service, each.conversation) for each in events if each.conversation and each.kind != "run_end"}
-        self.notebook.recall(fleet.handovers(connection, [conversation_key(*pair) for pair in joining]))
+        self.recorder.recall(fleet.handovers(connection, [conversation_key(*pair) for pair in joining]))
 
     def save(self, connection: sa.Connection, now: float) -> None:
         """Store the engine's notes, in the transaction that stores its runs."""
-        notes, handovers = self.notebook.take()
+        notes, handovers = self.recorder.take()
         if notes:
             fleet.add_notes(connection, msgspec.msgpack.encode(notes), now)
         fleet.save_handovers(connection, handovers)
@@ -70,7 +70,7 @@ class FleetLink:
                 body = fleet.state(connection, "usual")
             self._shared_at = now
             try:
-                self.notebook.usual = msgspec.msgpack.decode(body, type=dict[str, Usual]) if body else {}
+                self.recorder.usual = msgspec.msgpack.decode(body, type=dict[str, Usual]) if body else {}
             except msgspec.DecodeError:
                 skip(self._context, "baselines")
 
@@ -86,11 +86,11 @@ class FleetLink:
         dropped = reader.dropped
         requests: list[Request] = []
         found = self._read(reader, [row.body for row in rows], requests)
-        self.notebook.usual = reader.baselines.usual()
+        self.recorder.usual = reader.baselines.usual()
         if save and self._deleted_since_save:
             reader.forget_names(self._deleted_since_save)
             self._deleted_since_save.clear()
-        state = (reader.memory(), msgspec.msgpack.encode(self.notebook.usual)) if save else None
+        state = (reader.memory(), msgspec.msgpack.encode(self.recorder.usual)) if save else None
         self._turn += 1
         with context.store.write() as connection:
             self._confirm(connection)
@@ -115,7 +115,7 @@ class FleetLink:
             # Whoever led before has made these notes' requests already, so they are not made again.
             self._read(reader, bodies, [])
             self._unsaved = True
-        self.notebook.usual = reader.baselines.usual()
+        self.recorder.usual = reader.baselines.usual()
         return reader
 
     def _read(self, reader: Fleet, bodies: list[bytes], requests: list[Request]) -> list[Finding]:
@@ -125,7 +125,7 @@ class FleetLink:
             requests.extend(new)
             return []
 
-        notes: list[Note] = []
+        notes: list[FleetRecord] = []
         for body in bodies:
             try:
                 notes += _decode_notes(body)

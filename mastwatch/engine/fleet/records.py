@@ -1,4 +1,4 @@
-"""What an engine tells the fleet about its runs. A stored format, which holds hashes and never an agent's text."""
+"""The records that an engine writes for the fleet. They are stored, and hold hashes but never an agent's text."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mastwatch.events import stable_id
 from mastwatch.findings import Finding
 
 CODE_BYTES = 2
-# How much of an output a run must have heard for that to be a quotation.
+# A task quotes an output if it has this share of the output's codes.
 _QUOTED_SHARE = 0.8
 
 
@@ -31,7 +31,7 @@ def is_quoted(output: set[int], heard: set[int]) -> bool:
     return len(output & heard) >= _QUOTED_SHARE * len(output)
 
 
-class Place(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class Location(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """One event of one run, where a finding can be put."""
 
     run_id: str
@@ -42,7 +42,7 @@ class Place(msgspec.Struct, array_like=True, frozen=True, gc=False):
     time: float | None
 
     @classmethod
-    def latest(cls, record: RunRecord) -> Place:
+    def latest(cls, record: RunRecord) -> Location:
         return cls(record.id, record.name, record.service, record.release, record.events - 1, record.last_time)
 
     def finding(self, detector: str, pattern: str, *distinct: str, **fields: Any) -> Finding:
@@ -51,32 +51,32 @@ class Place(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return Finding(id=identity, detector=detector, pattern=pattern, **msgspec.structs.asdict(self), **fields)
 
 
-def places_in(saved: object) -> Iterator[Place]:
-    """Yield every place in a part of the fleet's memory, however deep it lies."""
-    if isinstance(saved, Place):
+def locations_in(saved: object) -> Iterator[Location]:
+    """Yield every location in a part of the fleet's memory, however deep it lies."""
+    if isinstance(saved, Location):
         yield saved
     elif isinstance(saved, msgspec.Struct):
-        yield from places_in(msgspec.structs.astuple(saved))
+        yield from locations_in(msgspec.structs.astuple(saved))
     elif isinstance(saved, list | tuple):
         for part in saved:
             if isinstance(part, list | tuple | msgspec.Struct):
-                yield from places_in(part)
+                yield from locations_in(part)
 
 
 class Quote(msgspec.Struct, array_like=True, gc=False):
-    """Something that a run said or wrote, or its receipt for that, in the codes that a quotation would have."""
+    """The codes by which a later task can be seen to quote a run's output, or the id that the output was given."""
 
     codes: bytes
     echo: bool
-    """The run had heard it itself."""
+    """The output only repeats what was in the run's own task."""
 
     @property
     def telling(self) -> bool:
-        """Fewer codes are found in a task by chance."""
+        """Whether it has enough codes that a task would not hold them all by chance."""
         return len(self.codes) >= 3 * CODE_BYTES
 
 
-class Trace(msgspec.Struct, array_like=True, gc=False):
+class RunContent(msgspec.Struct, array_like=True, gc=False):
     """What a run was about, and what came of it. The bytes are packed codes."""
 
     subject: str
@@ -88,7 +88,7 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     addressed: bool
     """The run was sent a message, so a person may have started it."""
     conversation: str
-    """A hash of it, where no user is named."""
+    """A hash of the conversation's id, if the run names no user."""
     agent: str
     started: float
     ended: float
@@ -98,7 +98,9 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     """The task, and what the run fetched first, for comparison with a `Quote`."""
     outputs: list[Quote]
     said: bytes
+    """The words of its messages and arguments."""
     learned: bytes
+    """The other words of its successful calls' results."""
     handled: list[int]
     """The items that the run was given, or found, and then passed to a tool."""
     passing: list[int]
@@ -106,26 +108,26 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     receipts: list[int]
     """The ids that it got for what it wrote."""
     numbers: dict[int, float]
-    """By where they stand."""
+    """The numbers in its latest steps, by a hash of where each stands."""
 
 
-class Digest(msgspec.Struct, array_like=True, tag=1, gc=False):
-    """A run that has ended or gone quiet."""
+class RunSummary(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """The record of a run that has ended or gone idle."""
 
-    place: Place
+    location: Location
     at: float
     steps: int
     tokens: int
     seconds: float
     dollars: float | None
     paged: bool
-    trace: Trace | None
+    content: RunContent | None
 
 
 class Spend(msgspec.Struct, array_like=True, tag=2, gc=False):
     """A model call that counts towards a budget which many runs share."""
 
-    place: Place
+    location: Location
     at: float
     conversation: str
     dollars: float
@@ -136,9 +138,9 @@ class Spend(msgspec.Struct, array_like=True, tag=2, gc=False):
 class SeriesOpinion(msgspec.Struct, array_like=True, tag=3, gc=False):
     """A second opinion on a series of runs. Its one sentence is a model's words, not an agent's."""
 
-    place: Place
+    location: Location
     at: float
     opinion: Opinion
 
 
-Note = Digest | Spend | SeriesOpinion
+FleetRecord = RunSummary | Spend | SeriesOpinion

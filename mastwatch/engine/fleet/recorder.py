@@ -1,4 +1,4 @@
-"""An engine's side of the fleet: what it notes down of its runs, and what it has been told of others."""
+"""An engine's link to the fleet: it records the engine's runs, and holds what the engine was told of other runs."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.money import Budget
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines
-from mastwatch.engine.fleet.notes import Digest, Note, Place, SeriesOpinion, Spend
-from mastwatch.engine.fleet.trail import MAX_STEPS, Trail
+from mastwatch.engine.fleet.records import FleetRecord, Location, RunSummary, SeriesOpinion, Spend
+from mastwatch.engine.fleet.sample import MAX_STEPS, RunSample
 from mastwatch.engine.live_run import LiveRun
 from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, stable_id
 from mastwatch.findings import Finding
 
-# The service reads the others from its store.
+# Past this many conversations, the service reads a conversation's state from its store.
 MAX_CONVERSATIONS = 5_000
 
 
@@ -35,19 +35,19 @@ def conversation_key(service: str, conversation: str) -> str:
     return stable_id(service, conversation)
 
 
-class Notebook:
+class FleetRecorder:
     def __init__(self) -> None:
         self.usual: Mapping[str, baselines.Usual] = {}
         """By service. Whoever has the fleet's baselines sets it."""
-        self._notes: list[Note] = []
+        self._records: list[FleetRecord] = []
         self._handovers: dict[str, Handover] = {}
         # A run that has not closed is asked for its handover when the next one begins.
         self._conversations: Table[str, LiveRun | bytes] = Table(MAX_CONVERSATIONS)
 
-    def take(self) -> tuple[list[Note], list[Handover]]:
-        """Return what has been noted since the last call."""
-        taken = self._notes, list(self._handovers.values())
-        self._notes, self._handovers = [], {}
+    def take(self) -> tuple[list[FleetRecord], list[Handover]]:
+        """Return what has been recorded since the last call."""
+        taken = self._records, list(self._handovers.values())
+        self._records, self._handovers = [], {}
         return taken
 
     def recall(self, handovers: Iterable[Handover]) -> None:
@@ -74,32 +74,32 @@ class Notebook:
     def follow(self, run: LiveRun, event: Event, config: DetectionConfig) -> Finding | None:
         """Take the event that the run has just counted."""
         record = run.record
-        self.retrace(run, record.events - 1, event)
+        self.add_to_sample(run, record.events - 1, event)
         usual = self.usual.get(record.service)
         if usual is None or record.page or not (warning := baselines.check_run(record, usual)):
             return None
         return None if baselines.NAME in rules_for(config, record.service, "", None).disabled else warning
 
-    def retrace(self, run: LiveRun, index: int, event: Event) -> None:
+    def add_to_sample(self, run: LiveRun, index: int, event: Event) -> None:
         if index == 0 and event.time is not None and not run.record.digested:
-            run.trail = Trail()
-        if trail := run.trail:
-            trail.add(event, run.suite.step if run.suite else None)
-            if trail.steps > MAX_STEPS:
-                run.trail = None
+            run.sample = RunSample()
+        if sample := run.sample:
+            sample.add(event, run.suite.step if run.suite else None)
+            if sample.steps > MAX_STEPS:
+                run.sample = None
 
     def spend(
         self, record: RunRecord, dollars: float, budgets: Iterable[Budget], now: float, *, is_estimate: bool
     ) -> None:
         if any(budget.per == "hour" or (budget.per == "conversation" and record.conversation) for budget in budgets):
-            self._notes.append(Spend(Place.latest(record), now, record.conversation, dollars, is_estimate))
+            self._records.append(Spend(Location.latest(record), now, record.conversation, dollars, is_estimate))
 
     def add_opinion(self, record: RunRecord, opinion: Opinion, now: float) -> None:
         """Pass on a second opinion about the series of runs that ends with this one."""
-        self._notes.append(SeriesOpinion(Place.latest(record), now, opinion))
+        self._records.append(SeriesOpinion(Location.latest(record), now, opinion))
 
     def close(self, run: LiveRun, now: float) -> None:
-        """Note what came of a run that has paused, ended or gone quiet."""
+        """Record the outcome of a run that has paused, ended or gone idle."""
         record = run.record
         if record.conversation and run.suite:
             self._hand_over(run, run.suite.handover())
@@ -107,11 +107,13 @@ class Notebook:
             record.inherited = b""
         if record.state == "paused" or record.digested:
             return
-        record.digested, trail, run.trail = True, run.trail, None
-        # People have been told of a run that paged by itself.
+        record.digested, sample, run.sample = True, run.sample, None
+        # A run that paged by itself has been reported already, so it is not compared with others.
         paged = any(incident.severity == "page" and incident.scope == "run" for incident in record.loops)
-        trace = trail.trace(record) if trail and not paged else None
-        self._notes.append(Digest(Place.latest(record), now, *baselines.size_of(record), record.dollars, paged, trace))
+        content = sample.content(record) if sample and not paged else None
+        self._records.append(
+            RunSummary(Location.latest(record), now, *baselines.size_of(record), record.dollars, paged, content)
+        )
 
     def _hand_over(self, run: LiveRun, state: bytes) -> None:
         record = run.record

@@ -1,4 +1,4 @@
-"""Keep a little of each run as it goes, and boil that down to a trace when it ends."""
+"""Keep a sample of each run while it goes on, and reduce it to hashes when it ends, for comparison with other runs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import msgspec
 
 from mastwatch import wording
 from mastwatch.detectors.step import ScoredStep
-from mastwatch.engine.fleet.notes import Quote, Trace, is_quoted, pack
+from mastwatch.engine.fleet.records import Quote, RunContent, is_quoted, pack
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, as_value, stable_id
 from mastwatch.progress.fingerprint import Sketches, sketches_of
@@ -28,7 +28,7 @@ _IDS_KEPT, _NUMBERS_KEPT = 64, 32
 # A message of up to this length is sketched word by word.
 _WHOLE = 1_200
 _NAME_WORDS = 3
-# A receipt is a short answer to a call that wrote something. An id of fewer characters recurs by chance.
+# A receipt is the id in a short result of a call that wrote something. An id of fewer characters recurs by chance.
 _RECEIPT_WORDS, _RECEIPT_CHARS, _RECEIPTS_KEPT = 48, 4, 3
 _DAY = 86_400
 _ID = re.compile(r"(?<![a-z0-9])[a-z]*+\d[a-z0-9]*+(?:[-:.][a-z]*+\d[a-z0-9]*+| \d\d:[\d:.]++)*+")
@@ -52,7 +52,7 @@ class _Work(NamedTuple):
     receipts: set[int]
 
 
-class Trail:
+class RunSample:
     __slots__ = ("_asker", "_first", "_last", "_learned", "_said", "_started", "_task", "steps")
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Trail:
                 self._task = event
         elif kind == "message" and event.role != "assistant":
             if event.role == "user":
-                # What was said last before the run went to work is what it answers.
+                # The run's task is the last thing that the user said before its first step.
                 self._asker = event.agent
                 self._task = event if self._task is None or not self.steps else self._task
         elif kind in ("tool", "message", "handoff", "run_end"):
@@ -89,10 +89,10 @@ class Trail:
                     self._first.append(dropped)
             if measured := step.measured if step else None:
                 _remember(self._said, measured.action)
-                # To fail in another way is no achievement.
+                # A new error is not something learned, so a failed call's words are left out.
                 _remember(self._learned, None if event.error else measured.result)
 
-    def trace(self, record: RunRecord) -> Trace | None:
+    def content(self, record: RunRecord) -> RunContent | None:
         """Return `None` where too little is known of the run to compare it with others."""
         now = self._started
         if now is None or record.last_time is None:
@@ -111,20 +111,20 @@ class Trail:
         work = _follow(calls, given | task_words, now)
         outputs = list(islice(_outputs(steps), _LAST_STEPS))
         reported = set[int]().union(*(_ids(parts.text, now) for _, parts in steps))
-        # Of the ids in a task, those that the run goes on to use are its subject. The rest count attempts.
+        # Of the ids in a task, those that the run goes on to use are its subject. The rest may number attempts.
         about = given & (work.passed if calls else reported)
         handled = work.handled | about | (work.passed & reported)
 
         asker = record.user or self._asker
         if calls and asker is None:
-            # A run that nobody addressed may go and fetch what woke it.
+            # A run that nobody addressed may begin by fetching the message that triggered it.
             heard |= _read(calls[0].result, _WHOLE // 2)[1]
         heard |= _spread(given)
         quotes = [output.pairs or output.words for output in outputs]
         receipts = sorted(work.receipts)[:_RECEIPTS_KEPT]
         quotes += [_spread([receipt]) for receipt in receipts]
         said = set(self._said).union(*(part.words for part in outputs))
-        return Trace(
+        return RunContent(
             subject=stable_id(record.service, asker or "", _subject(task, about, given, calls)),
             named=bool(about),
             stamped=bool(given - about),
@@ -210,7 +210,7 @@ def _tells_the_time(token: str, now: float) -> bool:
 
 
 def _spread(ids: Iterable[int]) -> set[int]:
-    """Spell each id as three codes above those of words, so that it is found as a phrase would be."""
+    """Write each id as three codes above those of words, so that it is matched in the way that a phrase is."""
     return {CODES + (each >> shift) % (1 << 15) for each in islice(ids, _IDS_KEPT) for shift in (0, 8, 17)}
 
 
@@ -237,7 +237,7 @@ def _outputs(steps: list[tuple[Event, Sketches]]) -> Iterator[Sketch]:
 
 
 def _is_prose(text: str) -> bool:
-    """A shorter text names something. Prose reuses words and mentions ids in passing."""
+    """Whether a text is sentences, which mention ids in passing, and not the name of something."""
     words = text.count(" ") + 1 if text.isascii() else sketch(text[:_WHOLE], message=True).size
     return words > _NAME_WORDS or len(text) > _WHOLE
 
