@@ -21,7 +21,7 @@ test: .venv/.development
 	$(BIN)/pytest $(PARALLEL) --ignore tests/hooks/crewai --ignore tests/hooks/pinned $(ARGS)
 
 test-quick: .venv/.development
-	$(BIN)/pytest tests/test_layers.py tests/test_docs.py tests/detectors/test_scenarios.py tests/engine \
+	$(BIN)/pytest tests/test_layers.py tests/test_docs.py tests/detectors/test_loop_contract.py tests/engine \
 		tests/ingest/assembly tests/ingest/dialects tests/ingest/files $(ARGS)
 
 test-crewai: .venv-crewai/.installed
