@@ -25,7 +25,7 @@ _SIGNS_OF_PROGRESS = (
     "new_result_share",
     "new_value_share",
     "supplied_words",
-    "uneven_trend",
+    "advancing_trend",
     "trend_to_an_end",
     "words_between",
     "_plainly_new",

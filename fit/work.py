@@ -451,10 +451,24 @@ def advancing_poll(m: Material, agent: str, _: list[Json]) -> Rounds:
         f"{word} <left> {m.name(2)}",
         json.dumps({word: "<rows>", "of": 98_000}),
     ]
-    forms += [] if even else [f"{word}, <n>%", json.dumps({word: "0.<rows>"}), f"{m.sentences()} <rows>", "<rows>"]
+    forms += (
+        []
+        if even
+        else [
+            f"{word}, <n>%",
+            json.dumps({"state": word, m.name(): "<n>"}),
+            json.dumps({word: "0.<rows>"}),
+            f"{m.sentences()} <rows>",
+            "<rows>",
+        ]
+    )
     form = rng.choice(forms) + rng.choice(["", "", f" {m.name()} <gauge>", f" {m.sentences(rng.choice([1, 8]))}"])
     form = rng.choice(["", "", "", f"{m.sentences(4)} "]) + form
-    marks = range(1, 99) if even else sorted(rng.sample(range(100), 45))
+    marks = (
+        range(1, 99)
+        if even
+        else rng.choice([sorted(rng.sample(range(100), 45))] * 3 + [range(0, 100, 2), range(3, 100, 5)])
+    )
     if rng.random() < 0.25:
         marks = [mark for mark in marks for _ in range(rng.choice([1, 1, 2, 3]))]
     between = call(agent, m.name(), {"seconds": 2}, rng.choice(["ok", f"1000 {m.name(2)}", m.sentences()]))

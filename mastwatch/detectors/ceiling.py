@@ -1,4 +1,4 @@
-"""Limits on a run's steps, tokens and time: the backstop for whatever the other detectors miss."""
+"""Limits on a run's steps, tokens and time. They catch whatever the other detectors miss."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Ceiling(Rule):
         if self.started is None:
             self.started = time
         elif time is not None and self.paused is not None:
-            # Waiting for a person is not the run's own time.
+            # Time spent waiting for a person does not count towards the run's duration.
             self.started += time - self.paused
         self.paused = time if step.kind == "pause" else None
         if 0 < rules.max_steps < self.steps and "steps" not in self.passed:

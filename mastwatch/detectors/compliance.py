@@ -9,9 +9,9 @@ from typing import NamedTuple
 DRIFT_FIX = "Repeat the rule near the end of the prompt, and keep it out of the history that gets trimmed."
 # The early and the late part are each at most this many occasions.
 SPAN = 20
-# A protocol that was seldom kept has not drifted.
+# A protocol counts as drifting only if it was mostly kept at first.
 _KEPT_EARLY = 0.8
-# How seldom chance alone would put so many of the breaches in the late part. Low, as the test is made at each breach.
+# The significance level. It is low because the test is made again at each breach.
 _CHANCE = 0.01
 
 
@@ -19,7 +19,7 @@ class Fall(NamedTuple):
     early: int
     late: int
     occasions: int
-    """In each of the two parts."""
+    """The number of occasions in each of the two parts."""
 
     def __str__(self) -> str:
         early, late = (f"{kept / self.occasions:.0%} ({kept} of {self.occasions})" for kept in (self.early, self.late))

@@ -15,7 +15,7 @@ class EarlyEnd(Rule):
     receiver: str | None = None
     failed_tool: str | None = None
     excused: bool = False
-    """The provider failed, or the run waits for a person."""
+    """The run may end here through no fault of its agents: the provider failed, or it waits for a person."""
 
     def observe(self, step: ScoredStep) -> Signal | None:
         event = step.event
@@ -23,7 +23,7 @@ class EarlyEnd(Rule):
             return None if event.stopped_by else self._end(step)
         self.excused = step.kind == "pause" or (step.kind == "model" and event.error)
         self.loose_end = None
-        # Handing over to a person is how many runs are meant to end.
+        # Many runs are meant to end with a handoff to a person.
         if step.kind == "handoff" and not hints.names_a_person(event.to or event.tool or ""):
             self.loose_end, self.receiver = step.evidence(), event.to or "another agent"
         elif step.kind == "tool" and event.error:

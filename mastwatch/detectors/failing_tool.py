@@ -1,4 +1,4 @@
-"""One tool that fails many times running, whatever was asked of it and even if nothing was captured (1.3)."""
+"""One tool that fails many times in a row, whatever its arguments and even if no content was captured (1.3)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class FailingTool(Rule):
     kinds = ("tool", "message")
 
     streaks: dict[tuple[str, str | None], tuple[int, int]] = msgspec.field(default_factory=dict)
-    """For each agent and tool, how many calls have failed running, and where the first was."""
+    """For each agent and tool, how many calls have failed in a row, and where the first was."""
 
     def observe(self, step: ScoredStep) -> Signal | None:
         event = step.event
@@ -32,7 +32,7 @@ class FailingTool(Rule):
         if step.waiting or (step.progress and step.measured and step.measured.features.same_action):
             return None
         keep_latest(self.streaks, key, (count + 1, first), _STREAKS_KEPT)
-        # Two more than a page takes, since these calls need not be alike.
+        # This takes two more calls than a loop does, since these calls need not be alike.
         if count + 1 < step.rules.repeats + 2:
             return None
         return self.signal(step, "1.3", "failing_tool", Evidence(first, event.agent), tool=event.tool, count=count + 1)

@@ -20,8 +20,8 @@ class FalseSuccess(Rule):
     def observe(self, step: ScoredStep) -> Signal | None:
         event, cause = step.event, self.failure
         if step.kind == "tool":
-            answer = step.measured.result if step.measured else None
-            if (answer is None or 0 < answer.size <= _ERROR_WORDS) and step.failed:
+            result = step.measured.result if step.measured else None
+            if (result is None or 0 < result.size <= _ERROR_WORDS) and step.failed:
                 self.failure, self.tool = step.evidence(), event.tool
             elif cause and cause.agent == event.agent:
                 self.failure = None

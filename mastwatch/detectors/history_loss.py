@@ -13,8 +13,9 @@ _AGENTS_KEPT = 4
 # An input has shrunk when, after this many calls that each grew, it loses half its size and this many characters.
 _GROWING_CALLS = 3
 _SHRINK_CHARS = 1000
-# Steps after a cut in which redoing old work is put down to it.
+# For this many steps after the history was cut, old work that is done again is blamed on the cut.
 _AFTERMATH_STEPS = 8
+# The warning takes this many points. A write that is done again scores two, and any other step one.
 _REDONE = 3
 
 
@@ -23,17 +24,22 @@ class HistoryLoss(Rule):
     kinds = ("message", "tool", "model", "handoff")
 
     inputs: dict[tuple[str, str | None], tuple[int, int, int]] = msgspec.field(default_factory=dict)
-    """For each agent and model: the first input's size, the last one's, and how many have grown."""
+    """For each agent and model: the size of the first input and of the latest, and how many in a row have grown."""
     last_agent: str = ""
     opening: int | None = None
     """The shape of the first thing that an agent said."""
     continues: bool = False
-    """The run is a later turn of a conversation, so its request is no reason to start from nothing."""
+    """The run is a later turn of a conversation, so its user's message is no reason for a smaller input."""
     cut: Evidence | None = None
+    """The event at which the history was last cut, while that is recent."""
     from_the_start: bool = False
+    """The cut left no more input than the first call had."""
     said_again: bool = False
+    """Since the cut, an agent has repeated something that it said before."""
     last_request: int = 0
+    """The index of the user's latest new request."""
     steps: int = 0
+    """Steps since the cut."""
     redone: int = 0
 
     def observe(self, step: ScoredStep) -> Signal | None:
@@ -41,7 +47,7 @@ class HistoryLoss(Rule):
         if step.kind == "model":
             return self._model(step) if event.input_size and not event.error else None
         if step.kind == "handoff":
-            # An agent that is called anew may rightly start from nothing.
+            # After a handoff, an agent may rightly start with an empty history.
             self.inputs.clear()
         elif event.role == "assistant":
             if self.opening is None and step.kind == "message" and step.measured and step.measured.action:
@@ -65,7 +71,7 @@ class HistoryLoss(Rule):
 
     def _model(self, step: ScoredStep) -> Signal | None:
         event = step.event
-        # Tokens are no substitute: a provider may leave out those it had cached.
+        # Sizes are in characters, because a provider may leave cached tokens out of its count.
         size, key = event.input_size or 0, (event.agent, event.model)
         first, last, grown = self.inputs.get(key, (size, size, -1))
         called_anew, self.last_agent, self.continues = event.agent != self.last_agent, event.agent, False
@@ -82,7 +88,7 @@ class HistoryLoss(Rule):
             self.cut = None
         cut, measured, event = self.cut, step.measured, step.event
         if measured is None or event.error:
-            # Most remarks are not measured.
+            # A remark is not measured, so it is compared here with the first thing that an agent said.
             self.said_again |= bool(cut and step.remark and (text := step.text) and text.shape == self.opening)
             return None
         earlier = measured.same_action_at if measured.features.same_action else None
@@ -92,7 +98,7 @@ class HistoryLoss(Rule):
             self.redone += not self.said_again
             self.said_again = True
         elif earlier is not None and earlier < (cut.event if cut else self.last_request):
-            # Reading a file again is what a summary calls for. Writing it again is not.
+            # After a summary it is normal to read a file again, so reads count only along with other signs.
             wrote = hints.effect_of(event.tool or "") is not None and measured.features.action_size >= 4
             believed = not self.redone or (cut is not None and (self.from_the_start or self.said_again))
             self.redone += 2 if wrote else believed

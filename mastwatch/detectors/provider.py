@@ -24,7 +24,7 @@ class Provider(Rule):
         fault = _fault(step)
         self.streak = self.streak + 1 if fault == self.fault else 1
         self.fault = fault
-        # The 1st, 2nd, 4th, 8th... of an unbroken series.
+        # Of faults in a row, only the 1st, 2nd, 4th, 8th and so on are reported.
         if fault is None or self.streak & (self.streak - 1):
             return None
         return self.signal(step, None, fault, count=self.streak, model=step.event.model or "the model")
@@ -38,7 +38,7 @@ def _fault(step: ScoredStep) -> str | None:
         return None
     if step.content is None:
         return "outage"
-    # Any other error, such as a prompt that is too long, is the caller's.
+    # Any other error, such as a prompt that is too long, is the caller's fault and not the provider's.
     return next((fault for hint, fault in _ERRORS.items() if step.says(hint)), None)
 
 
@@ -55,7 +55,7 @@ class EmptyReply(Rule):
         self.streak = self.streak + 1 if event.output_size == 0 and not event.error and not _fault(step) else 0
         if not self.streak:
             return None
-        # Models often have nothing to add after a tool's result, so one is only a note.
+        # Models often have nothing to add after a tool's result, so a single empty reply is only a note.
         severity = "info" if self.streak == 1 else "warning"
         model = event.model or "the model"
         return self.signal(

@@ -11,7 +11,7 @@ from mastwatch.progress.sketch import packed, unpacked
 
 _OPENINGS_KEPT = 3
 _OPENING_WORDS = 80
-# There must be something to lose.
+# An opening that comes again is a reset only after this many steps of progress.
 _PROGRESS_BEFORE = 3
 _SAME_WORDS = 0.85
 _AWAY_SECONDS = 300
@@ -20,7 +20,7 @@ _AWAY_SECONDS = 300
 class _Opening(msgspec.Struct, gc=False):
     to: str | None
     first: bool
-    """It was among the run's first steps, and no report of a call."""
+    """It was among the run's first three steps, and came before any call."""
     words: bytes
     values: bytes
     greets: bool
@@ -37,6 +37,7 @@ class Reset(Rule):
     progress: int = 0
     called: bool = False
     invited: bool = False
+    """The latest message from outside called for a new opening."""
     suspect: str | None = None
     """The agent whose opening has just come again."""
 
@@ -52,7 +53,7 @@ class Reset(Rule):
         if step.kind != "message":
             self.called = True
             return None
-        # A user who says hello, comes back after a while or is a timer has begun again themselves.
+        # If a user says hello or comes back after a while, or a timer fires, a new opening is the right reply.
         away = (step.idle or 0) >= _AWAY_SECONDS
         if event.role != "assistant":
             self.invited = away or event.role == "system" or step.says(hints.GREETING)
@@ -72,12 +73,12 @@ class Reset(Rule):
         if not (same or greets):
             return None
         progress, opening.progress = self.progress - opening.progress, self.progress
-        # An opening that gives a figure from the conversation has not forgotten it.
+        # An opening that mentions a number or an id from the conversation has not forgotten it.
         if self.invited or away or progress < _PROGRESS_BEFORE or not unpacked(opening.values) >= text.values:
             return None
         if greets or (opening.first and event.to == "user"):
             return self._restart(step, event.agent, "opened the conversation again in the middle of it")
-        # A standing prompt for the next item looks the same, until what follows it turns out to be old too.
+        # A fixed prompt for the next item looks the same, so this is a reset only if the next step repeats too.
         if opening.first and event.to and text.size >= 8 and progress > _PROGRESS_BEFORE:
             self.suspect = event.agent
         return None

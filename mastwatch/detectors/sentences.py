@@ -1,4 +1,4 @@
-"""What a finding says, for each pattern. An open incident is worded here again with its present figures."""
+"""What a finding says, for each pattern. An open incident is worded here again with its present numbers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ LOOPS = {
 _SAME: dict[Likeness, str] = {"same": "the same", "similar": "nearly the same", "varied": "no new"}
 _OTHERS = {
     "old_fingerprints": "Upgrade the client: its fingerprints are another release's, so only exact repeats are found.",
-    "failing_tool": "{who} called {tool} {count} times running, and each call failed.",
+    "failing_tool": "{who} called {tool} {count} times in a row, and each call failed.",
     "repeated_write": "{who} called {tool} {times} with {arguments}, though the first call succeeded.",
     "self_repeating_message": "{who} repeated one passage {count} times within a single message.",
     "opening_repeated": "{who} {what}.",
@@ -49,10 +49,10 @@ _OTHERS = {
     "tool_not_allowed": "{who} called {tool}, which is not among its allowed tools.",
     "required_step_missing": "{what} with no successful call to {tool} {when}.",
     "policy_drift": "Compliance with {policy} fell {fall} in the {scope}.",
-    "refusal": "The provider of {model} refused a request from {whom}{running}.",
-    "rate_limit": "The provider of {model} rate-limited {whom}{running}.",
-    "outage": "The provider of {model} failed to answer {whom}{running}.",
-    "empty_reply": "{whom} got an empty reply from {model}{running}.",
+    "refusal": "The provider of {model} refused a request from {whom}{in_a_row}.",
+    "rate_limit": "The provider of {model} rate-limited {whom}{in_a_row}.",
+    "outage": "The provider of {model} failed to answer {whom}{in_a_row}.",
+    "empty_reply": "{whom} got an empty reply from {model}{in_a_row}.",
     "hung_call": "A call by {whom} to {callee} {had} no answer for {wait}.",
     "nested_calls": "{count} identical calls by {whom} to {tool} are waiting, each made after the one before.",
     **dict.fromkeys(("steps", "tokens", "time"), "The run has passed its ceiling of {limit}."),
@@ -100,8 +100,8 @@ def worded(detector: str, mode: str | None, pattern: str, facts: dict[str, Any])
         describe_loop(signal, facts["seconds"])
     else:
         agents, count = listed(signal.agents), signal.count
-        running = f", {count:,} times running" if count > 1 else ""
-        common = {"who": who(agents), "whom": agents or "an agent", "times": times(count), "running": running}
+        in_a_row = f", {count:,} times in a row" if count > 1 else ""
+        common = {"who": who(agents), "whom": agents or "an agent", "times": times(count), "in_a_row": in_a_row}
         signal.summary = _OTHERS[pattern].format_map(common | facts)
     return signal
 

@@ -14,15 +14,15 @@ from mastwatch.progress.sketch import codes_in
 _AGENTS_KEPT = 64
 _BRIEFS_KEPT = 32
 _EVIDENCE = 6
-# An answer this short may be the notice that an agent has started. A longer one, if new, is work.
+# A result this short may be the notice that an agent has started. A step with this many new words is real work.
 _NOTICE_WORDS = 40
 _WORK_WORDS = 12
-# A brief with at most this share of new words is the old task again.
+# A brief with at most this share of new words is taken to be the old task again.
 _SAME_BRIEF = 0.75
 
 
 class _Brief(msgspec.Struct, array_like=True, gc=False):
-    """A step by which an agent that was itself started by another may have started a third."""
+    """A step by which a sub-agent may have handed its task to a new agent."""
 
     depth: int
     to: str | None
@@ -55,15 +55,15 @@ class Spawning(Rule):
             self._admit(event.agent)
         if measured is None or measured.action is None:
             return None
-        asked, answer, features, depth = measured.action, measured.result, measured.features, self.depths[event.agent]
-        if depth and (features.new_result_words if answer else features.new_action_words) >= _WORK_WORDS:
+        action, result, features, depth = measured.action, measured.result, measured.features, self.depths[event.agent]
+        if depth and (features.new_result_words if result else features.new_action_words) >= _WORK_WORDS:
             self.depths[event.agent], self.count, self.chain = 1, 0, []
             return None
-        starts = answer.size <= _NOTICE_WORDS if answer else event.to and event.to not in self.depths
+        starts = result.size <= _NOTICE_WORDS if result else event.to and event.to not in self.depths
         # The first agent of a run has been handed nothing, and so has nothing to pass on.
-        if not (depth and starts) or event.error or asked.size <= 3 or features.new_action_share > _SAME_BRIEF:
+        if not (depth and starts) or event.error or action.size <= 3 or features.new_action_share > _SAME_BRIEF:
             return None
-        codes = asked.words | asked.values | (answer.words | answer.values if answer else set())
+        codes = action.words | action.values | (result.words | result.values if result else set())
         brief = _Brief(
             depth,
             event.to,
@@ -73,7 +73,7 @@ class Spawning(Rule):
             step.evidence(),
         )
         self.briefs = [*self.briefs[1 - _BRIEFS_KEPT :], brief]
-        # A lead's helpers may each start their own. From there on it is a chain, or a swarm.
+        # It is normal for a lead's helpers to start helpers of their own, so only deeper levels count.
         if depth < 2 or event.tool != self.tool or any(each.evidence.agent == event.agent for each in self.chain):
             return None
         self.count += 1

@@ -1,4 +1,4 @@
-"""An event with all that the built-in detectors share about it, and what those detectors have in common."""
+"""`ScoredStep` is an event as the built-in detectors see it, and `Rule` is their base class."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class ScoredStep(msgspec.Struct, gc=False):
 
     @property
     def failed(self) -> bool:
-        """Whether the call failed, or its result reads like an error. No page depends on this, since it reads words."""
+        """Whether the call failed, or its result reads like an error. This reads words, so no alert depends on it."""
         return self.event.error or self.says(hints.FAILURE)
 
     @property
@@ -121,13 +121,13 @@ class Rule(msgspec.Struct, omit_defaults=True, gc=False):
         raise NotImplementedError
 
     def stuck(self, rules: DetectionConfig) -> bool:
-        """Whether what this would page for still goes on."""
+        """Whether the problem that this detector pages for is still going on."""
         return False
 
     def signal(
         self, step: ScoredStep, mode: str | None, pattern: str, cause: Evidence | None = None, **facts: Any
     ) -> Signal:
-        """Return a warning about this event, and perhaps the earlier one that makes it wrong.
+        """Return a warning about this event. `cause` is an earlier event that shows why it is wrong.
 
         `facts` are further fields of the signal, and the values that its sentence needs.
         """

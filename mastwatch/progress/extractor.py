@@ -115,7 +115,9 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         is_exact = features.same_action and features.changed_field_use < COMMON_FIELD_USE
         earlier_call = exact if is_exact else but_one_field
         if action and action.values and features.same_result_shape and not features.same_action:
-            movement = self.numbers.compare(route, action.numbers(), None, hidden=not action.has_text)
+            movement = self.numbers.compare(
+                route, action.numbers(), None, self.fields.calls, hidden=not action.has_text
+            )
             features.changed_argument_numbers, features.argument_trend = movement[0], max(movement[1:])
         if outcome.values and not features.same_step and (features.same_step_shape or earlier_call):
             # An error between two readings of a job's progress must not interrupt their trend.
@@ -215,8 +217,8 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         self, features: Features, text: Sketch, numbers: list[Number], key: int, time: float | None
     ) -> None:
         features.numbers_hidden = not text.has_text
-        movement = self.numbers.compare(key, numbers, time, hidden=features.numbers_hidden)
-        features.changed_numbers, features.uneven_trend, features.trend_to_an_end, features.counting_trend = movement
+        movement = self.numbers.compare(key, numbers, time, self.fields.calls, hidden=features.numbers_hidden)
+        features.changed_numbers, features.advancing_trend, features.trend_to_an_end, features.counting_trend = movement
 
     def _finish(
         self,
@@ -272,7 +274,7 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         totals = self.totals
         totals.event = occurrence.event
         totals.result_words += features.new_result_words
-        totals.trend += features.uneven_trend + features.trend_to_an_end
+        totals.trend += features.advancing_trend + features.trend_to_an_end
         totals.numbered_calls += features.argument_trend >= _NUMBERED_TREND
         totals.agent_changes += occurrence.agent != self.last_agent
         self.last_agent = occurrence.agent

@@ -72,12 +72,12 @@ class Features(msgspec.Struct, gc=False):
     # How the numbers in its result or message have moved since the last time. Clocks and run-wide counters are left
     # out. A trend is from 0 to 1, and is high if a number keeps moving in one direction.
     changed_numbers: int = 0
-    uneven_trend: float = 0.0
-    """Of a number that moves by differing amounts, as a job's progress does."""
+    advancing_trend: float = 0.0
+    """Of a number that does not merely count the calls, such as a job's rows or percentage."""
     trend_to_an_end: float = 0.0
-    """Of a number that moves evenly towards zero or towards a stated total."""
+    """Of a number that counts the calls, but towards zero or towards a stated total."""
     counting_trend: float = 0.0
-    """Of a number that rises evenly with no end in sight, as a count of attempts does."""
+    """Of a number that counts the calls with no end in sight, as a count of attempts does."""
     changed_argument_numbers: int = 0
     """Numbers that differ from those of the previous call to the tool. An id does not count, but a page number does."""
     argument_trend: float = 0.0
@@ -96,7 +96,7 @@ class Features(msgspec.Struct, gc=False):
     numbered_calls_between: int = 0
     """Those of them in which a number keeps moving one way, as in a series of pages or of checkpoints."""
     trend_between: float = 0.0
-    """The sum of their numbers' uneven trends and trends to an end."""
+    """The sum of their `advancing_trend` and `trend_to_an_end`."""
     other_agents_between: bool = False
     route_steps: int = 0
     """Earlier steps on this route, up to 12."""
@@ -122,7 +122,7 @@ AVERAGED = (
     "same_action",
     "same_result_shape",
     "same_step_shape",
-    "uneven_trend",
+    "advancing_trend",
     "trend_to_an_end",
     "action_words_between",
     "result_words_between",

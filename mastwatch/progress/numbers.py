@@ -87,13 +87,14 @@ class Movement(NamedTuple):
     """How a text's numbers have moved since the last time. The fields are described in `Features`."""
 
     changed_numbers: int = 0
-    uneven_trend: float = 0.0
+    advancing_trend: float = 0.0
     trend_to_an_end: float = 0.0
     counting_trend: float = 0.0
 
 
 class _LastReading(msgspec.Struct, array_like=True, gc=False):
     time: float | None
+    calls: int
     trends: dict[int, Trend]
     """By the number's position in the text. Negative positions count from the end."""
 
@@ -103,13 +104,16 @@ class NumberTracker(msgspec.Struct, gc=False):
 
     readings: dict[int, _LastReading] = {}
 
-    def compare(self, key: int, numbers: Sequence[Number], time: float | None, *, hidden: bool) -> Movement:
-        """Compare a text's numbers with those of the last text under `key`. With `hidden`, the values are hashes."""
-        last = self.readings.get(key) or _LastReading(time, {})
+    def compare(self, key: int, numbers: Sequence[Number], time: float | None, calls: int, *, hidden: bool) -> Movement:
+        """Compare a text's numbers with those of the last text under `key`.
+
+        `calls` is how many calls the run has made so far. With `hidden`, the values are hashes.
+        """
+        last = self.readings.get(key) or _LastReading(time, calls, {})
         seconds = 0.0 if time is None or last.time is None else time - last.time
         # A text may gain or lose numbers in its middle, so each is also matched by its position from the end.
         by_position = dict(enumerate(numbers)) | dict(enumerate(numbers, -len(numbers)))
-        trends, changed, uneven, to_an_end, counting = {}, 0, 0.0, 0.0, 0.0
+        trends, changed, advance, to_an_end, counting = {}, 0, 0.0, 0.0, 0.0
         for position, number in by_position.items():
             trend = trends[position] = last.trends.get(position) or Trend(number.value)
             if trend.value == number.value:
@@ -118,11 +122,13 @@ class NumberTracker(msgspec.Struct, gc=False):
             changed += position >= 0
             if hidden or (trend.is_clock and not number.has_total):
                 continue
-            if trend.unevenness > _UNEVEN:
-                uneven = max(uneven, abs(trend.direction))
+            # A count of attempts moves by one each time, and a count of all calls by the number of calls between.
+            is_count = trend.unevenness <= _UNEVEN and abs(trend.change) in (1, calls - last.calls)
+            if not is_count:
+                advance = max(advance, abs(trend.direction))
             elif number.has_total or trend.change < 0:
                 to_an_end = max(to_an_end, abs(trend.direction))
             else:
                 counting = max(counting, abs(trend.direction))
-        keep_latest(self.readings, key, _LastReading(time, trends), _CALLS_FOLLOWED)
-        return Movement(changed, uneven, to_an_end, counting)
+        keep_latest(self.readings, key, _LastReading(time, calls, trends), _CALLS_FOLLOWED)
+        return Movement(changed, advance, to_an_end, counting)

@@ -21,6 +21,12 @@ def poll_advances_by_one(s):
         s.call("migration", {}, f"{n} of 40 tables")
 
 
+@case(text=True)
+def poll_advances_in_equal_steps(s):
+    for n in range(8):
+        s.call("get_export_status", {"job": "e1"}, {"state": "running", "percent": 8 + 12 * n})
+
+
 @case()
 def poll_counts_down(s):
     for n in range(30):

@@ -32,7 +32,7 @@ class Run:
 
 
 def trends(features):
-    return {name for name in ("uneven_trend", "trend_to_an_end", "counting_trend") if getattr(features, name) > 0.6}
+    return {name for name in ("advancing_trend", "trend_to_an_end", "counting_trend") if getattr(features, name) > 0.6}
 
 
 def test_the_model_gets_one_input_for_each_name():
@@ -51,7 +51,8 @@ def test_repeats_are_counted_exactly_and_by_shape():
 @pytest.mark.parametrize(
     ("results", "expected"),
     [
-        ([f"{n * n} rows" for n in range(2, 12)], {"uneven_trend"}),
+        ([f"{n * n} rows" for n in range(2, 12)], {"advancing_trend"}),
+        ([{"percent": 8 + 12 * n} for n in range(8)], {"advancing_trend"}),
         ([f"{n} of 40" for n in range(10)], {"trend_to_an_end"}),
         ([f"{n}%" for n in range(10)], {"trend_to_an_end"}),
         ([f"place {30 - n}" for n in range(10)], {"trend_to_an_end"}),
@@ -77,7 +78,7 @@ def test_a_number_that_runs_through_every_result_is_not_the_jobs_progress():
             run.call(noun, {}, f"{noun} found. Spent: {next(costs)}")
         return run.poll(f"waiting. Spent: {next(costs)}" for _ in range(8))
 
-    assert trends(polled(opening=0)) == {"uneven_trend"}
+    assert trends(polled(opening=0)) == {"advancing_trend"}
     assert (trends(polled(opening=3)), polled(opening=3).boilerplate_words) == (set(), 1)
 
 

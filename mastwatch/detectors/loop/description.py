@@ -19,12 +19,12 @@ def describe(severity: Severity, latest: Streak, streaks: Iterable[Streak]) -> S
     calls = [each for each in cycle if each.kind == "tool"]
     if calls:
         lead = max(calls, key=lambda each: (each.failing, each.count, each.first.event))
-        pattern, count, start = _call_pattern(lead, calls), lead.count, lead.first
+        pattern, count = _call_pattern(lead, calls), lead.count
     else:
         lead = max(cycle, key=lambda each: each.count)
         pattern, count = _talk_pattern(cycle)
-        start = cycle[0].first
     agents = sentences.named(agent for each in calls or cycle for agent in each.agents)
+    start = cycle[0].first
     end = max((each.last for each in cycle), key=lambda occurrence: occurrence.event)
     priced = [each.dollars for each in cycle if each.dollars is not None]
     evidence = {item.event: item for item in (*lead.evidence, *(each.evidence[-1] for each in cycle))}
