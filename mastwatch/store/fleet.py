@@ -1,4 +1,4 @@
-"""The notes that pipelines leave for the fleet, the fleet's memory, and conversations' handovers."""
+"""The state for detection across runs: pipelines' records, the fleet's saved memory, and conversations' handovers."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Unread(NamedTuple):
     body: bytes
 
 
-def add_notes(connection: sa.Connection, body: bytes, now: float) -> None:
+def add_records(connection: sa.Connection, body: bytes, now: float) -> None:
     insert_rows(connection, fleet_notes, ("created", "body"), [(now, body)])
 
 
 def unread(connection: sa.Connection) -> list[Unread]:
-    notes = fleet_notes.c
-    query = sa.select(notes.seq, notes.created, notes.body).where(notes.turn.is_(None)).order_by(notes.seq)
+    table = fleet_notes.c
+    query = sa.select(table.seq, table.created, table.body).where(table.turn.is_(None)).order_by(table.seq)
     return [Unread(*row) for row in connection.execute(query.limit(ROWS_PER_TURN))]
 
 
@@ -38,9 +38,9 @@ def mark_read(connection: sa.Connection, rows: Sequence[Unread], turn: int) -> N
 
 
 def turns(connection: sa.Connection) -> dict[int, list[bytes]]:
-    """Return the notes that were read after the memory was saved, as they were read."""
-    notes = fleet_notes.c
-    query = sa.select(notes.turn, notes.body).where(notes.turn.is_not(None)).order_by(notes.turn, notes.seq)
+    """Return the records read since the memory was last saved, grouped by the turn in which they were read."""
+    table = fleet_notes.c
+    query = sa.select(table.turn, table.body).where(table.turn.is_not(None)).order_by(table.turn, table.seq)
     return {turn: [row.body for row in rows] for turn, rows in groupby(connection.execute(query), lambda row: row.turn)}
 
 
@@ -49,7 +49,7 @@ def state(connection: sa.Connection, name: StateName) -> bytes | None:
 
 
 def save_state(connection: sa.Connection, memory: bytes, usual: bytes) -> None:
-    """The memory must cover every note that has been read, since those are deleted."""
+    """Save the fleet's state and delete the records that have been read, so `memory` must include all of those."""
     insert_rows(connection, fleet_state, ("name", "body"), [("memory", memory), ("usual", usual)], update=("body",))
     connection.execute(fleet_notes.delete().where(fleet_notes.c.turn.is_not(None)))
 

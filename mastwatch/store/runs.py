@@ -21,25 +21,32 @@ _EVER_CHANGING = ("last_arrival", "body")
 
 
 def save(
-    connection: sa.Connection, records: Collection[RunRecord], partition: str, steady: Set[str] = frozenset()
+    connection: sa.Connection,
+    records: Collection[RunRecord],
+    partition: str,
+    same_indexed_fields: Set[str] = frozenset(),
 ) -> None:
-    """The runs in `steady` have the `outline` that they were last saved with, so no index need be touched for them."""
+    """Store the runs. Those in `same_indexed_fields` are updated without touching any index, which is quicker."""
     columns = _FIXED + _CHANGING + _EVER_CHANGING
-    changed = [record for record in records if record.id not in steady]
+    changed = [record for record in records if record.id not in same_indexed_fields]
     insert_rows(connection, runs, columns, [_row(one, partition) for one in changed], _CHANGING + _EVER_CHANGING)
     insert_rows(
-        connection, runs, columns, [_row(one, partition) for one in records if one.id in steady], _EVER_CHANGING
+        connection,
+        runs,
+        columns,
+        [_row(one, partition) for one in records if one.id in same_indexed_fields],
+        _EVER_CHANGING,
     )
     words.add(connection, {record.id: words.to_index(record) for record in changed})
     tags = [(record.id, tag, record.began) for record in changed for tag in record.tags]
     insert_rows(connection, run_tags, ("run_id", "tag", "began"), tags)
     # Queue a run for grouping if its state, tags or agents changed, since its summary depends on them, or if it has a
     # loop, since a loop's cost grows with each step.
-    ungrouped.add(connection, (record.id for record in records if record.loops or record.id not in steady))
+    ungrouped.add(connection, (record.id for record in records if record.loops or record.id not in same_indexed_fields))
 
 
-def outline(record: RunRecord) -> int | None:
-    """Return a hash of all that a run is found by, or `None` if that may change at any step."""
+def hash_of_indexed_fields(record: RunRecord) -> int | None:
+    """Return a hash of the fields by which a run can be searched for, or `None` if they may change with any event."""
     return hash((record.state, *words.of_run(record))) if record.live and record.page is None else None
 
 

@@ -1,8 +1,9 @@
-"""One partition's way from acknowledged spans to stored findings and queued pages.
+"""The pipeline of one partition, which turns acknowledged spans into stored findings and queued alerts.
 
-Each step stores its events, runs, findings and alerts in one transaction. After any failure the caller
-throws the pipeline away and builds another, which reads the spans again from the last checkpoint; events
-that were stored before are known by their ids, so nothing is counted or paged twice.
+The pipeline works in steps, each of which analyses a part of the backlog and stores the resulting events, runs,
+findings and alerts in one transaction. After any failure, the caller discards the pipeline and builds another, which
+reads the spans again from the last checkpoint. Events that were already stored are recognised by their ids, so nothing
+is counted twice and no alert is sent twice.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from mastwatch.events import Event, run_id
 from mastwatch.findings import Finding
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline import self_check
-from mastwatch.server.pipeline.backlog import Backlog, Stretch
+from mastwatch.server.pipeline.backlog import Backlog, RunSegment
 from mastwatch.server.pipeline.fleet import FleetLink
 from mastwatch.server.pipeline.inbox import Stored
 from mastwatch.server.pipeline.opinions import OpinionLink
@@ -30,18 +31,22 @@ from mastwatch.server.pipeline.reader import Reader, skip
 from mastwatch.server.pipeline.run_cache import RunCache
 from mastwatch.store import deletions, detached, erasures, events, findings, partitions, pending, runs, silences
 
-# A page may wait for two steps, and a step has a fixed cost.
+# Larger steps would delay alerts, which may wait for two steps. Smaller ones would pay a step's fixed cost more often.
 WEIGHT_PER_STEP = 2_000
 SWEEP_SECONDS = 1.0
 CHECKPOINT_SECONDS = 5.0
-# A checkpoint grows with the live runs. Large ones come less often, or each span would cost more as runs are added.
+# A checkpoint grows with the number of live runs. Large checkpoints are written less often, so that the cost per span
+# stays the same as runs are added.
 CHECKPOINT_BYTES_PER_SECOND = 400_000
 LONGEST_CHECKPOINT_SECONDS = 30.0
 
 
 class Pipeline:
     def __init__(self, context: Context, partition: str, *, leads: bool = False) -> None:
-        """Take the partition over, from whoever had it, and load its live runs. One partition `leads` the fleet."""
+        """Take the partition over from its previous owner, and load its live runs.
+
+        Exactly one partition `leads`: it also detects problems across runs, and handles runs that have no partition.
+        """
         self._leads = leads
         self._context = context
         self._partition = partition
@@ -60,18 +65,25 @@ class Pipeline:
         self._silences: list[silences.Silence] = []
         self._deleted: set[str] = set()
         self._stored_since_poll: dict[str, RunRecord] = {}
-        """An erasure has deleted the runs that were stored before it. These may have been stored just after."""
+        """These runs are checked against recent erasures, since they may have been stored just after one."""
         self._checkpoint_holds_deleted = False
         self._pending: list[pending.Pending] = []
         self._arrivals: deque[float] = deque()
-        self._hearing = False
+        self._receiving = False
         self.listening_since = self._read_until = self._checkpointed_at = context.clock()
         self._checkpoint_seconds = CHECKPOINT_SECONDS
         self._next_checkpoint: tuple[partitions.Checkpoint, int] | None = None
-        """It is stored once the backlog has passed the mark: the events before that are in neither."""
+        """The next checkpoint, and the backlog's mark when it was taken.
+
+        A checkpoint does not include the events that had already moved to the backlog. It is therefore stored only once
+        the backlog has passed the mark, when those events are stored too. Otherwise a crash would lose them.
+        """
         self._swept_at = self._reminded_at = self._polled_at = -math.inf
-        self.proven = False
-        """It has got past all that it was loaded with, and so past whatever made the last one fail."""
+        self.recovered = False
+        """True once this pipeline has stored a checkpoint or has nothing to replay.
+
+        It has then got past whatever made the previous pipeline fail.
+        """
 
         with context.store.write() as connection:
             self._epoch, checkpoint = partitions.take_over(connection, partition)
@@ -94,14 +106,15 @@ class Pipeline:
                 self.backlog.add(*ready)
                 arrivals.append(ready[1])
         self._arrivals += arrivals
-        self._hearing = caught_up or bool(arrivals)
-        # When reading is behind, the runs' time is that of the spans being read, or they would all look idle.
+        self._receiving = caught_up or bool(arrivals)
+        # When reading is behind, use the arrival time of the spans being read. On the real clock, every run would look
+        # idle.
         self._read_until = self._context.clock() if caught_up or not arrivals else arrivals[-1]
         self.backlog.add(self._reader.assembler.release(self._read_until), self._read_until)
         self._context.metrics.count_blind_spots(self._reader.assembler.take_blind_spots())
 
     def step(self, *, checkpoint_now: bool = False) -> None:
-        """Analyse some of the backlog, and store what comes of it."""
+        """Analyse some of the backlog, and store the results."""
         context, now = self._context, self._context.clock()
         self.engine.config = context.detection
         if abs(now - self._polled_at) >= SWEEP_SECONDS:
@@ -111,36 +124,37 @@ class Pipeline:
         quieter, busiest = self.backlog.take(WEIGHT_PER_STEP)
         alerts_started = self.engine.incidents.alerts_started
         duplicates = self._analyse(quieter)
-        # A page does not wait for a flood's share of the step. A commit would clear signals not yet reported.
+        # Commit a quieter service's alert now, so that it does not wait for the busiest service's events. Skip this if
+        # signals are pending, because a commit would remove them before they have been reported.
         if self.engine.incidents.alerts_started > alerts_started and not self._pending:
             self._commit(self.engine.take_changes(), now, None)
         duplicates += self._analyse(busiest)
         run_time = self.backlog.complete_until(self._read_until)
         self._report_pending(self._read_until)
-        if self._hearing and abs(now - self._swept_at) >= SWEEP_SECONDS:
+        if self._receiving and abs(now - self._swept_at) >= SWEEP_SECONDS:
             self._swept_at = now
             self._sweep(run_time)
         self._cache.make_room(run_time)
 
-        checkpoint = self._ripe_checkpoint(now, checkpoint_now)
+        checkpoint = self._checkpoint_to_store(now, checkpoint_now)
         self._commit(self.engine.take_changes(), now, checkpoint)
-        self.proven |= checkpoint is not None or (self.position == self.checkpointed and not self.backlog)
+        self.recovered |= checkpoint is not None or (self.position == self.checkpointed and not self.backlog)
         context.metrics.duplicates.inc(duplicates)
         finished = context.clock()
         while self._arrivals and (self._arrivals[0] < run_time or not self.backlog):
             context.metrics.latency.observe(max(0.0, finished - self._arrivals.popleft()))
 
     def drain(self) -> None:
-        """Analyse all that is still held, because this partition will get no more spans."""
+        """Analyse everything that is still being assembled, because this partition will get no more spans."""
         self.backlog.add(self._reader.assembler.drain(), self._context.clock())
         while self.backlog:
             self.step()
 
-    def _silenced(self, page: Finding) -> bool:
-        return any(silence.matches(page) for silence in self._silences)
+    def _silenced(self, finding: Finding) -> bool:
+        return any(silence.matches(finding) for silence in self._silences)
 
     def _poll_store(self, now: float) -> None:
-        """Read what other threads and nodes have asked for."""
+        """Load the silences, deletions, erasures and signals that other threads and nodes have stored."""
         self._polled_at = now
         self._fleet.poll(now)
         self._apply_erasures(now)
@@ -175,18 +189,18 @@ class Pipeline:
         self._fleet.forget(run_ids)
         self._checkpoint_holds_deleted = self.position is not None
 
-    def _analyse(self, stretches: Sequence[Stretch]) -> int:
-        """Feed the engine the events that are new, and return how many were not."""
+    def _analyse(self, segments: Sequence[RunSegment]) -> int:
+        """Feed the new events to the engine, and return the number of duplicates."""
         waiting: list[tuple[Event, float, str, int]] = []
-        for stretch in stretches:
-            first = stretch.events[0][0]
+        for segment in segments:
+            first = segment.events[0][0]
             key = run_id(first.service, first.run, first.execution)
             if first.service == self_check.SERVICE:
-                self._finish_self_check([event for event, _, _ in stretch.events])
+                self._finish_self_check([event for event, _, _ in segment.events])
             elif key in self._deleted:
-                self._context.metrics.dropped.labels("deleted_run").inc(len(stretch.events))
+                self._context.metrics.dropped.labels("deleted_run").inc(len(segment.events))
             else:
-                waiting += [(event, arrived, key, events.uid(key, event.id)) for event, arrived, _ in stretch.events]
+                waiting += [(event, arrived, key, events.uid(key, event.id)) for event, arrived, _ in segment.events]
         if not waiting:
             return 0
         fresh = []
@@ -206,7 +220,7 @@ class Pipeline:
         return len(waiting) - len(fresh)
 
     def _finish_self_check(self, sent: Sequence[Event]) -> None:
-        """Write the loop's run, events, page and alert as any other's, and take them back."""
+        """Write the test loop's run, events, finding and alert like any others, and then roll the transaction back."""
         context, now = self._context, self._context.clock()
         if changes := self._self_check.feed(sent, now):
             with context.store.write() as connection:
@@ -229,7 +243,8 @@ class Pipeline:
             for run in overdue:
                 self.engine.check_open_calls(run, now)
 
-    def _ripe_checkpoint(self, now: float, wanted: bool) -> partitions.Checkpoint | None:
+    def _checkpoint_to_store(self, now: float, wanted: bool) -> partitions.Checkpoint | None:
+        """Take a checkpoint if one is due, and return it once the events that precede it have all been analysed."""
         due = wanted or abs(now - self._checkpointed_at) >= self._checkpoint_seconds
         outdated = self.position != self.checkpointed or self._checkpoint_holds_deleted
         if due and outdated and not (self._next_checkpoint and self.backlog):
@@ -247,7 +262,7 @@ class Pipeline:
 
     def _save(self, connection: sa.Connection, changes: Changes, alerts: list[Alert], now: float) -> list[Finding]:
         """Return the findings that were not stored before."""
-        runs.save(connection, changes.records.values(), self._partition, self._cache.steady(changes))
+        runs.save(connection, changes.records.values(), self._partition, self._cache.with_same_indexed_fields(changes))
         events.save(connection, changes.events)
         self._context.notifier.enqueue(connection, alerts, now)
         return findings.save(connection, changes.findings, now)

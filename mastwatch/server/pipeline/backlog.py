@@ -18,7 +18,7 @@ CHARS_PER_WEIGHT = 2048
 
 
 @dataclass(slots=True)
-class Stretch:
+class RunSegment:
     """Consecutive events of one run, each with its arrival time and its weight."""
 
     serial: int
@@ -30,26 +30,26 @@ class Stretch:
 class _Queue:
     """One service's events. A run's events are taken together, because a pipeline step has a fixed cost per run."""
 
-    stretches: deque[Stretch] = field(default_factory=deque)
-    growing: dict[tuple[str, str], Stretch] = field(default_factory=dict)
+    segments: deque[RunSegment] = field(default_factory=deque)
+    growing: dict[tuple[str, str], RunSegment] = field(default_factory=dict)
     weight: int = 0
 
-    def take(self, share: int, taken: list[Stretch]) -> int:
+    def take(self, share: int, taken: list[RunSegment]) -> int:
         """Move events of about `share` weight to `taken`, and return their actual weight."""
         used = 0
-        while self.stretches and used < share:
-            stretch, count = self.stretches[0], 0
-            first = stretch.events[0][0]
+        while self.segments and used < share:
+            segment, count = self.segments[0], 0
+            first = segment.events[0][0]
             # The run's later events start a new segment at the back, or a run that floods would always stay in front.
-            if self.growing.get((first.run, first.execution)) is stretch:
+            if self.growing.get((first.run, first.execution)) is segment:
                 del self.growing[first.run, first.execution]
-            while count < len(stretch.events) and used < share:
-                used += stretch.events[count][2]
+            while count < len(segment.events) and used < share:
+                used += segment.events[count][2]
                 count += 1
-            taken.append(Stretch(stretch.serial, stretch.began, stretch.events[:count]))
-            del stretch.events[:count]
-            if not stretch.events:
-                self.stretches.popleft()
+            taken.append(RunSegment(segment.serial, segment.began, segment.events[:count]))
+            del segment.events[:count]
+            if not segment.events:
+                self.segments.popleft()
         self.weight -= used
         return used
 
@@ -66,27 +66,27 @@ class Backlog:
     def add(self, events: Iterable[Event], arrived: float) -> None:
         for event in events:
             queue = self._queues.get(event.service) or self._queues.setdefault(event.service, _Queue())
-            stretch = queue.growing.get((event.run, event.execution))
-            if stretch is None:
+            segment = queue.growing.get((event.run, event.execution))
+            if segment is None:
                 self.mark += 1
-                stretch = queue.growing[event.run, event.execution] = Stretch(self.mark, arrived)
-                queue.stretches.append(stretch)
+                segment = queue.growing[event.run, event.execution] = RunSegment(self.mark, arrived)
+                queue.segments.append(segment)
             weight = 1 + (len(event.text or "") + len(event.args or "") + len(event.result or "")) // CHARS_PER_WEIGHT
-            stretch.events.append((event, arrived, weight))
+            segment.events.append((event, arrived, weight))
             queue.weight += weight
 
-    def take(self, weight: int) -> tuple[list[Stretch], list[Stretch]]:
+    def take(self, weight: int) -> tuple[list[RunSegment], list[RunSegment]]:
         """Take about this much weight, as two lists: the quieter services' events, and the busiest service's.
 
         Each service gets an equal share, and the part that one does not use goes to the others.
         """
-        quieter: list[Stretch] = []
-        busiest: list[Stretch] = []
+        quieter: list[RunSegment] = []
+        busiest: list[RunSegment] = []
         lightest_first = sorted(self._queues.items(), key=lambda item: item[1].weight)
         for served, (service, queue) in enumerate(lightest_first):
             left = len(lightest_first) - served
             weight -= queue.take(max(1, weight // left), quieter if left > 1 else busiest)
-            if not queue.stretches:
+            if not queue.segments:
                 del self._queues[service]
         return quieter, busiest
 
@@ -95,8 +95,8 @@ class Backlog:
 
     def has_passed(self, mark: int) -> bool:
         """Whether every event that had been added when `self.mark` was `mark` has now been taken."""
-        return all(queue.stretches[0].serial > mark for queue in self._queues.values())
+        return all(queue.segments[0].serial > mark for queue in self._queues.values())
 
     def complete_until(self, read_until: float) -> float:
         """Return an arrival time up to which every event has been taken."""
-        return min([read_until, *(queue.stretches[0].began for queue in self._queues.values())])
+        return min([read_until, *(queue.segments[0].began for queue in self._queues.values())])

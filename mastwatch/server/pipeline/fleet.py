@@ -1,7 +1,8 @@
-"""Carry a pipeline's notes to the fleet through the store, since the runs of one loop land on any partition.
+"""Detect problems across runs, although the runs of one loop may be analysed in different partitions.
 
-One partition leads: it reads all the notes, and leaves the fleet's findings as pending signals. Whoever takes it
-over loads the saved memory and reads the notes since then again, in the same turns.
+Every pipeline writes `FleetRecord`s about its runs to the store. The leading partition reads them all, feeds them to
+the `Fleet`, and stores the findings as pending signals. A process that takes that partition over loads the `Fleet`'s
+saved state, and then replays the records that were read since, in the same batches (called turns).
 """
 
 from __future__ import annotations
@@ -23,10 +24,10 @@ from mastwatch.server.pipeline.reader import skip
 from mastwatch.store import fleet, loop_runs, pending
 
 SAVE_SECONDS = 30
-# In a cluster, notes wait this long for those of earlier runs that other workers are still storing.
+# In a cluster, records wait this long, so that other workers have time to store the records of earlier runs.
 GATHER_SECONDS = 2
 
-_decode_notes = msgspec.msgpack.Decoder(list[FleetRecord]).decode
+_decode_records = msgspec.msgpack.Decoder(list[FleetRecord]).decode
 
 
 class FleetLink:
@@ -49,14 +50,14 @@ class FleetLink:
         self.recorder.recall(fleet.handovers(connection, [conversation_key(*pair) for pair in joining]))
 
     def save(self, connection: sa.Connection, now: float) -> None:
-        """Store the engine's notes, in the transaction that stores its runs."""
-        notes, handovers = self.recorder.take()
-        if notes:
-            fleet.add_notes(connection, msgspec.msgpack.encode(notes), now)
+        """Store the engine's fleet records, in the transaction that stores its runs."""
+        records, handovers = self.recorder.take()
+        if records:
+            fleet.add_records(connection, msgspec.msgpack.encode(records), now)
         fleet.save_handovers(connection, handovers)
 
     def forget(self, run_ids: Iterable[str]) -> None:
-        """Have the next save of the fleet's memory leave out the names of these deleted runs."""
+        """Remove the names of these deleted runs from the fleet's state when it is next saved."""
         if self._leads:
             self._deleted_since_save.update(run_ids)
             self._unsaved = True
@@ -109,10 +110,11 @@ class FleetLink:
         try:
             reader = Fleet(quiet_seconds, fleet.state(connection, "memory"))
         except ValueError:
-            skip(self._context, "a memory of earlier runs")
+            skip(self._context, "the saved state of earlier runs")
             reader = Fleet(quiet_seconds)
         for self._turn, bodies in fleet.turns(connection).items():
-            # Whoever led before has made these notes' requests already, so they are not made again.
+            # The previous leader has already requested the second opinions for these records, so the requests are
+            # discarded.
             self._read(reader, bodies, [])
             self._unsaved = True
         self.recorder.usual = reader.baselines.usual()
@@ -125,12 +127,12 @@ class FleetLink:
             requests.extend(new)
             return []
 
-        notes: list[FleetRecord] = []
+        records: list[FleetRecord] = []
         for body in bodies:
             try:
-                notes += _decode_notes(body)
+                records += _decode_records(body)
             except msgspec.DecodeError:
-                skip(self._context, "notes on runs")
+                skip(self._context, "a batch of fleet records")
         context = self._context
         consult = ask_later if context.settings.second_opinion else None
-        return reader.read(notes, context.detection, lambda _: skip(context, "a note on a run"), consult)
+        return reader.read(records, context.detection, lambda _: skip(context, "a fleet record"), consult)

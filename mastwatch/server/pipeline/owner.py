@@ -18,7 +18,7 @@ class Owner(ABC):
     """A subclass supplies the spans: from the inbox on a single node, and from the broker in a cluster."""
 
     leads = True
-    """Exactly one partition leads: it also does the work that spans runs, or that belongs to no partition."""
+    """Exactly one partition leads: it also detects problems across runs, and handles runs that have no partition."""
 
     def __init__(self, context: Context, partition: str, pause: float, *, last_round: bool = False) -> None:
         self.name = partition
@@ -47,7 +47,7 @@ class Owner(ABC):
     def _step(self, pipeline: Pipeline, *, closing: bool = False) -> None:
         health = self._context.health
         pipeline.step(checkpoint_now=closing or health.failure(self.name) is not None)
-        if pipeline.proven:
+        if pipeline.recovered:
             health.works(self.name)
 
     def work(self) -> None:

@@ -1,4 +1,4 @@
-"""Which runs are in memory, and bringing the others back from the store."""
+"""Decide which runs stay in memory, and load the others from the store when they are needed."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ logger = logging.getLogger("mastwatch")
 SNAPSHOT_EVERY = 1_000
 # Without a usable snapshot, as after an upgrade, a run resumes from this many of its latest events.
 REPLAY_LIMIT = 3_000
-# Spans often trail a run's end by a moment.
+# This many finished runs stay in memory, because spans often arrive just after their run's end.
 RECENTLY_FINISHED = 200
-# Making room takes a pass over all runs, so make a little more than is needed.
+# Eviction takes a pass over all runs, so each pass evicts this share of the limit more than it needs to.
 EVICTION_SLACK = 0.01
 
 
@@ -32,7 +32,7 @@ class RunCache:
         self._context = context
         self._engine = engine
         self._finished: dict[str, LiveRun] = {}
-        self._outlines: dict[str, int] = {}
+        self._index_hashes: dict[str, int] = {}
         self._warned_of_limit = False
 
     def load(self, connection: sa.Connection, run_ids: Iterable[str]) -> None:
@@ -52,11 +52,11 @@ class RunCache:
 
     def forget(self, run_id: str) -> None:
         self._finished.pop(run_id, None)
-        self._outlines.pop(run_id, None)
+        self._index_hashes.pop(run_id, None)
         self._engine.forget(run_id)
 
     def make_room(self, now: float) -> None:
-        """Past the limit, expire the runs that have been quiet longest. One that speaks again is resumed."""
+        """Expire the longest-idle runs if there are too many. An expired run is resumed if it sends again."""
         limit = self._context.settings.limits.live_runs
         if len(self._engine.runs) <= limit:
             return
@@ -71,17 +71,17 @@ class RunCache:
             self._warned_of_limit = True
             logger.warning("more than %d runs are live (limits.live_runs); expiring the quietest", limit)
 
-    def steady(self, changes: Changes) -> set[str]:
-        """Note the outlines of the runs that are about to be saved, and return the runs that have kept theirs."""
+    def with_same_indexed_fields(self, changes: Changes) -> set[str]:
+        """Return the runs whose indexed fields are unchanged since their last save, and remember the new values."""
         kept = set()
         for run_id, record in changes.records.items():
-            outline = runs.outline(record)
-            if outline is None:
-                self._outlines.pop(run_id, None)
-            elif self._outlines.get(run_id) == outline:
+            index_hash = runs.hash_of_indexed_fields(record)
+            if index_hash is None:
+                self._index_hashes.pop(run_id, None)
+            elif self._index_hashes.get(run_id) == index_hash:
                 kept.add(run_id)
             else:
-                self._outlines[run_id] = outline
+                self._index_hashes[run_id] = index_hash
         return kept
 
     def save_snapshots(self, connection: sa.Connection, changes: Changes) -> None:
