@@ -237,12 +237,13 @@ class Series(msgspec.Struct, array_like=True):
 
 def _is_progress(readings: Sequence[tuple[float, float]], first: float, stride: int) -> bool:
     """Whether a number's readings, each with its time, move one way and are not a counter, an id or a clock."""
-    trend, changes, waits = Trend(readings[0][1]), [], []
+    trend, changes, waits, is_clock = Trend(readings[0][1]), [], [], True
     for (earlier, _), (later, value) in pairwise(readings):
         if value != trend.value:
             trend.move_to(value, later - earlier)
             changes.append(trend.change)
             waits.append(later - earlier)
+            is_clock &= trend.is_clock
     if 2 * len(changes) < len(readings) - 1 or abs(trend.direction) < _TREND or min(changes) < 0 < max(changes):
         return False
     if trend.direction < 0:
@@ -250,7 +251,7 @@ def _is_progress(readings: Sequence[tuple[float, float]], first: float, stride: 
     is_counter = all(change.is_integer() and change <= _COUNTER_STEP * stride for change in changes)
     # Runs that back off may report their delay, which grows just as the waits between them do.
     is_delay = waits[-1] >= 3 * waits[0] and changes[-1] >= 3 * changes[0]
-    return not (is_counter or is_delay or trend.is_clock) and trend.value - first >= _ID_DRIFT * trend.value
+    return not (is_counter or is_delay or is_clock) and trend.value - first >= _ID_DRIFT * trend.value
 
 
 def _since_news(runs: Sequence[SeriesRun]) -> Sequence[SeriesRun]:
