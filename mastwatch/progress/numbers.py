@@ -71,7 +71,9 @@ class Trend(msgspec.Struct, array_like=True, gc=False):
     def is_clock(self) -> bool:
         """Whether it has risen by just the time that has passed, in seconds or in milliseconds."""
         seconds = self.rise_seconds
-        return seconds > 0 and any(abs(self.rise / unit - seconds) <= 1 + seconds / 50 for unit in (1, 1000))
+        # A clock in whole seconds may be a second off, but one in milliseconds must be close.
+        in_seconds = abs(self.rise - seconds) <= 1 + seconds / 50
+        return seconds > 0 and (in_seconds or abs(self.rise / 1000 - seconds) <= seconds / 10)
 
     def move_to(self, value: float, seconds: float) -> None:
         """Take a reading that differs from the last, and came `seconds` after it."""

@@ -66,6 +66,12 @@ def test_how_a_number_moves(results, expected):
     assert trends(Run().poll(results)) == expected
 
 
+def test_a_quick_poll_that_advances_is_no_clock_in_milliseconds():
+    run = Run()
+    features = [run.call("status", {}, {"percent": 12 * n}, seconds=0.3) for n in range(8)][-1]
+    assert trends(features) == {"advancing_trend"}
+
+
 def test_ids_dates_and_times_are_not_numbers():
     text = "job 3f9a12 at 2026-05-04 10:15:02, id 550e8400-1234-41d4, took 1.5s for 12,000 rows"
     assert [number.value for number in numbers_in(text)] == [1.5, 12_000]
