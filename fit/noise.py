@@ -214,8 +214,8 @@ def housekeeping(m: Material, values: list[Callable[[Material], Value]]) -> Nois
     tool, value, key = m.name(), m.rng.choice(PLAIN_VALUES)(m), m.name()
 
     def noise(step: Json, number: int, now: float) -> list[Json]:
-        beat = {"kind": "tool", "agent": step["agent"], "tool": tool, "args": {}, "label": step.get("label")}
-        return [step, beat | {"result": f"{key} {value(number, now)}"}] if step["kind"] == "tool" else [step]
+        extra = {"kind": "tool", "agent": step["agent"], "tool": tool, "args": {}, "label": step.get("label")}
+        return [step, extra | {"result": f"{key} {value(number, now)}"}] if step["kind"] == "tool" else [step]
 
     return noise
 

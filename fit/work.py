@@ -608,9 +608,9 @@ def a_sweep(m: Material, agent: str, _: list[Json]) -> Rounds:
         m.rng.choice(["", m.name(2), m.sentences(), m.sentences()]),
     )
     lead, spare = m.name() * (m.rng.random() < 0.3), m.common(12)
-    figures, scale = m.rng.choice([1, 1, 2, 3, 10]), m.rng.choice([1, 1000])
+    numbers, scale = m.rng.choice([1, 1, 2, 3, 10]), m.rng.choice([1, 1000])
     for number in count(1):
-        values = " ".join(str(m.rng.randrange(1000) / scale) for _ in range(figures))
+        values = " ".join(str(m.rng.randrange(1000) / scale) for _ in range(numbers))
         step = call(agent, tool, {"input": f"{text} {number}"}, f"{report} {values}")
         told = say(agent, lead, f"{m.reworded(text, spare, 0.4)} {m.rng.choice(spare)} {values}")
         yield [{"kind": "handoff", "agent": lead, "to": agent}, step, told] if lead else [step]

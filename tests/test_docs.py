@@ -54,3 +54,14 @@ def test_every_setting_command_and_route_is_described():
     wanted |= {f"mastwatch {words[1]}" for words in names if words[0] == "command"}
     wanted |= {words[2] for words in names if words[0] == "route"}
     assert {name for name in wanted if name not in text} == set()
+
+
+# Words that the project once used in a sense of its own. docs/glossary.md has the terms to use instead.
+PRIVATE_WORDS = re.compile(r"\b(?:beats?|figures?|lately|notebook|stillest|tall(?:y|ies)|twins?)\b", re.IGNORECASE)
+
+
+def test_no_source_or_doc_uses_a_private_word():
+    # The judge's prompt is left as it was measured.
+    sources = [path for path in ROOT.glob("mastwatch/**/*.py") if path != ROOT / "mastwatch/judge/instructions.py"]
+    found = {path.name: PRIVATE_WORDS.findall(path.read_text(encoding="utf-8")) for path in (*PAGES, *sources)}
+    assert {name: words for name, words in found.items() if words} == {}
