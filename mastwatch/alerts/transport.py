@@ -34,7 +34,7 @@ class SendResult:
     """A description of the failure. It leaves out the URL, which may be a secret."""
     blame: Blame | None = None
     pause: float = 0
-    """What `Retry-After` retry_after for, in seconds."""
+    """The seconds to wait that the `Retry-After` header asked for."""
     missed: str | None = None
     """The error of a replica that failed while another accepted."""
 

@@ -16,6 +16,8 @@ from mastwatch.detectors.step import ScoredStep
 from mastwatch.engine import Engine
 from mastwatch.events import Event, run_id
 from mastwatch.findings import Finding
+from mastwatch.progress.extractor import MeasuredStep
+from mastwatch.progress.features import INPUT_NAMES
 from mastwatch.wording import cut
 
 _NAMES_LISTED = 10
@@ -68,7 +70,9 @@ def _steps(events: list[Event], run: str, config: DetectionConfig) -> Iterator[t
 def _verdict(step: ScoredStep) -> tuple[str, str]:
     """Return what was made of a step, and why."""
     if step.decision and step.counts:
-        waiting = f"; waiting: {step.counts.wait}" if step.counts.wait else ""
+        waiting = (
+            f"; waiting: {step.counts.wait}" if step.counts.wait else "; the wait is overdue" * step.counts.overdue
+        )
         return step.decision.verdict, step.decision.decided_by + waiting
     if step.measured is None:
         if step.is_step:
@@ -107,5 +111,10 @@ def _as_json(step: ScoredStep, findings: list[Finding]) -> dict[str, Any]:
         "verdict": verdict,
         "why": why,
         "findings": [finding.summary for finding in findings],
-        "features": msgspec.structs.asdict(step.measured.features) if step.measured else None,
+        "features": _features(step.measured) if step.measured else None,
     }
+
+
+def _features(measured: MeasuredStep) -> dict[str, Any]:
+    """The moving averages are computed only for a step that the model is asked about."""
+    return dict(zip(INPUT_NAMES, measured.inputs or (), strict=False)) or msgspec.structs.asdict(measured.features)

@@ -15,6 +15,7 @@ import typer
 from mastwatch.cli._shared import fail, printable
 from mastwatch.config import Settings
 from mastwatch.config.unmatched import unmatched_settings
+from mastwatch.detectors.loop import model as loop_model
 from mastwatch.detectors.suite import detector_names
 from mastwatch.engine import Engine
 from mastwatch.engine.fleet.core import Consult
@@ -47,6 +48,7 @@ class Replay:
 def check_detectors_or_exit(settings: Settings) -> None:
     try:
         detector_names(settings.detection)
+        loop_model.load()
     except ValueError as error:
         fail(str(error))
 

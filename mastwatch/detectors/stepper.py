@@ -54,7 +54,7 @@ class Stepper(msgspec.Struct, gc=False):
             if step.measured and scored:
                 step.score = model.score(step.measured)
         except Exception as error:
-            step.measured = None
+            # If only the model failed, the step keeps its features, and exact repeats are still found.
             failed("features", error)
         if self.spent and not step.remark:
             step.tokens, step.dollars = self.spent.pop(event.agent if event.agent in self.spent else "", (0, None))

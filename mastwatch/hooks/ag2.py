@@ -1,4 +1,4 @@
-"""Watch AG2: `Agent(..., middleware=[Hook()])`. One outermost `agent.note_request()` is one run."""
+"""Watch AG2: `Agent(..., middleware=[Hook()])`. One outermost `agent.ask()` is one run."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from mastwatch.cli import build_app
+from mastwatch.detectors.loop import model
 
 
 def stuck(run):
@@ -49,3 +50,18 @@ def test_a_run_is_chosen_by_name(explain):
     assert (undecided.exit_code, "3 runs to choose from" in undecided.stderr) == (2, True)
     assert (unknown.exit_code, "no run is called 'four'" in unknown.stderr) == (2, True)
     assert "All is well" in explain(records, "--run", "three").stdout
+
+
+def test_an_overdue_wait_is_named(explain):
+    poll = {"run": "r", "kind": "tool", "tool": "status", "args": {}, "result": "running"}
+    lines = explain([poll | {"time": 1_790_000_000 + 300 * n} for n in range(12)]).stdout.splitlines()
+    assert "waiting: polling" in lines[5]
+    assert "page " in lines[11]
+    assert "the wait is overdue" in lines[11]
+
+
+def test_a_model_that_does_not_fit_the_features_stops_the_scan(explain, monkeypatch):
+    monkeypatch.setattr(model, "INPUT_NAMES", ("another",))
+    monkeypatch.setattr(model, "load", model.load.__wrapped__)
+    result = explain(stuck("ticket"))
+    assert (result.exit_code, "run `make fit`" in result.stderr) == (2, True)

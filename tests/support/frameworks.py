@@ -109,9 +109,16 @@ class Scripted:
 
 
 class HookContract(Scripted):
-    """A subclass gives `ask`, which runs an agent that has `PROMPT` and `get_order`, and returns its answer."""
+    """The tests that every hook must pass.
+
+    A subclass gives `ask`, which runs an agent that has `PROMPT` and `get_order`, and returns its answer. The agent
+    must call its model over HTTP, at `self.model.url`. `hooks=2` asks for the hook to be added twice. A framework that
+    cannot stream may ignore `stream`, and a synchronous one must run in `asyncio.to_thread`, since some tests run
+    several at once. Set a `sees_*` flag to False if the framework does not pass that information on.
+    """
 
     example = ""
+    """The name of its file in `examples/`, which a subclass must set."""
     agent = "clerk"
     error_text = REFUSAL
     task_messages = 0
@@ -427,6 +434,7 @@ provider.shutdown()
 def run_example(name, endpoint, folder, *, traced=False, **env):
     command = [sys.executable, *(["-c", _TRACED] if traced else []), ROOT / "examples" / name]
     env |= NO_TELEMETRY | {"PATH": os.environ["PATH"], "HOME": str(folder), "MASTWATCH_ENDPOINT": endpoint}
+    env["PYTHONPATH"] = str(ROOT)
     done = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done
