@@ -63,6 +63,15 @@ def test_remarks_and_a_frameworks_messages_do_not_hide_an_exact_repeat(scored, r
     assert rounds_until_page(write, 20) == 5
 
 
+def test_bookkeeping_between_calls_that_make_progress_is_no_loop(scored):
+    scored(1.0)
+
+    def write(script, _):
+        script.call("read", {"title": script.prose(3)}, script.prose(40)).call("todo", {"open": 3}, "Saved.")
+
+    assert rounds_until_page(write, 50) is None
+
+
 def test_talk_does_not_hide_a_failing_call(scored):
     def write(script, _):
         script.say(script.prose(12), "planner", "agent", after=1)

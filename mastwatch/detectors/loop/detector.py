@@ -155,13 +155,14 @@ class LoopDetector(Rule):
             self.texts_before_waiting = [*self.texts_before_waiting[1 - _TEXTS_KEPT :], text[:_TEXT_CHARS]]
         if not self.streaks:
             return
-        for streak in self.streaks.values():
+        for route, streak in self.streaks.items():
             involved = event.agent in streak.agents or event.role == "user" or streak.kind != "tool"
             streak.progress_since += 1 if involved else _OTHER_AGENTS_PROGRESS
             streak.suspicious &= streak.progress_since < _PROGRESS_TO_END - 1
-        # Progress on a streak's own route is the strongest sign against it.
-        if step.measured and (own := self.streaks.get(step.measured.route)):
-            own.rounds /= 2
+            # What repeats between calls that make progress is bookkeeping, such as a task list, and not a loop.
+            is_own_call = step.kind == "tool" and event.agent in streak.agents
+            if is_own_call or (step.measured and step.measured.route == route):
+                streak.rounds /= 2
         self.streaks = {route: each for route, each in self.streaks.items() if each.progress_since < _PROGRESS_TO_END}
 
 
