@@ -132,9 +132,10 @@ def test_an_answer_that_is_slow_to_come_holds_up_no_other_page_and_is_waited_for
     assert len(hook.heard) == 21
 
 
-def test_an_outage_is_told_with_no_store(store):
+def test_an_outage_is_told_with_no_store(store, tmp_path):
     with receiver() as hook:
-        rig = live_rig(store, webhook=hook.url)
+        # In a shared data folder, an earlier test's outage would count as already told.
+        rig = live_rig(store, webhook=hook.url, data_dir=tmp_path)
         with store.write() as connection:
             connection.exec_driver_sql("DROP TABLE deliveries")
         rig.context.notifier.report_outage("the store is damaged")

@@ -14,7 +14,7 @@ def listed(app):
 def test_help_lists_each_command_as_the_command_describes_itself():
     lines = listed(build_app(listing_only=True))
     assert lines == listed(build_app())
-    assert any("Replay recorded runs" in line for line in lines)
+    assert any("Analyse recorded runs" in line for line in lines)
 
 
 def test_help_loads_no_command():

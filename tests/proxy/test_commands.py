@@ -99,7 +99,9 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(model, tmp_path):
 
 def test_a_signal_is_passed_on_and_so_is_a_death_by_it(model, tmp_path):
     command = [*run_command(model), "sh", "-c", "echo ready; exec sleep 60"]
-    with started(command, model, tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell starts a background job with SIGINT ignored, and the command would inherit that from the test run.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started(command, model, tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == -signal.SIGINT

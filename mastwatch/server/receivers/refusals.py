@@ -65,11 +65,11 @@ class Outcomes:
         self._requests.labels(transport, error.refusal).inc()
         self.log(f"refused a request over {transport} as {error.refusal}", f"{error} (from {sender})")
 
-    def log(self, kind: str, detail: str, *, every: float = LOG_SECONDS) -> None:
+    def log(self, kind: str, detail: str, *, every: float | None = None) -> None:
         """Write at most one line of each kind in `every` seconds. The next line counts those that were left out."""
         now = time.monotonic()
         with self._lock:
-            if now - self._logged_at.get(kind, -math.inf) < every:
+            if now - self._logged_at.get(kind, -math.inf) < (every or LOG_SECONDS):
                 self._unlogged[kind] += 1
                 return
             self._logged_at[kind] = now

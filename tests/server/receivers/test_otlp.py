@@ -208,7 +208,7 @@ class TestInProcess:
 
     @pytest.mark.usefixtures("impatient")
     def test_grpc_says_when_to_retry_in_the_status_details(self, rig):
-        server = start_grpc(rig.settings, rig.intake)
+        server = start_grpc(rig.context, rig.intake)
         with grpc.insecure_channel(f"127.0.0.1:{rig.settings.grpc_port}") as channel, ExitStack() as held:
             held.callback(server.stop, 0)
             rig.intake.requests.take(2, held)
