@@ -171,7 +171,7 @@ def test_a_fresh_secret_in_each_call_does_not_hide_a_loop(scan):
     assert "[redacted:" in output
 
 
-@pytest.mark.xfail(strict=True, reason="a known miss: the score stays just under the threshold, so it only warns")
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="it scores just under the threshold, so it only warns")
 def test_a_loop_with_a_fresh_secret_in_each_call_pages(scan):
     assert pages(scan(loop_with_a_fresh_secret_in_each_call(), "--format", "json")) == ["ticket-42"]
 
