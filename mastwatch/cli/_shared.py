@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -21,6 +22,11 @@ SecondOpinionOption = Annotated[
 
 # Control characters can control a terminal, and direction overrides reorder the text that it shows.
 _NOT_TEXT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from rich.table import Table
 
 from mastwatch.cli._judging import FileJudge
 from mastwatch.cli._replay import replay
-from mastwatch.cli._shared import ConfigOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, Format, fail, settings_or_exit
 from mastwatch.findings import Finding
 from mastwatch.judge.answer import JudgeVerdict
 from mastwatch.review.cause import first_finding
@@ -28,11 +27,6 @@ from mastwatch.review.evaluation.scores import IntervalEstimate
 from mastwatch.review.statistics import Share
 
 _TITLES = {"rules": "Rules", "judge": "Judge", "combined": "Rules or judge", "constant": "Best constant guess"}
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 def command(

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import typer
 
 from mastwatch.cli._client import DEFAULT_ENDPOINT, ApiTokenOption, EndpointOption, call_api
-from mastwatch.cli._shared import fail, printable
+from mastwatch.cli._shared import Format, fail, printable
 from mastwatch.cli._stored import print_sections, time_or_exit
 from mastwatch.review.section import Section
 from mastwatch.taxonomy import MODES
@@ -26,11 +26,6 @@ class Action(StrEnum):
     RESOLVE = "resolve"
     IGNORE = "ignore"
     REOPEN = "reopen"
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 _STATES = {Action.RESOLVE: "resolved", Action.IGNORE: "ignored", Action.REOPEN: "open"}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mastwatch.cli._client import ApiTokenOption, OptionalEndpointOption, call_api, chosen_endpoint
-from mastwatch.cli._shared import ConfigOption, DataDirOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, DataDirOption, Format, fail, settings_or_exit
 from mastwatch.cli._stored import ReleaseOption, SinceOption, UntilOption, period_or_exit, print_sections, store_or_exit
 from mastwatch.review.section import Section
 from mastwatch.wording import counted
@@ -20,11 +19,6 @@ if TYPE_CHECKING:
     from mastwatch.config.judge import JudgeConfig
     from mastwatch.review.profile import Profile
     from mastwatch.store import Store
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 def command(

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
-from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ import msgspec
 import typer
 
 from mastwatch.cli._client import ApiError, ApiTokenOption, OptionalEndpointOption, chosen_endpoint, connect
-from mastwatch.cli._shared import ConfigOption, DataDirOption, SecondOpinionOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, DataDirOption, Format, SecondOpinionOption, fail, settings_or_exit
 from mastwatch.cli._stored import (
     ReleaseOption,
     ServiceOption,
@@ -30,11 +29,6 @@ if TYPE_CHECKING:
     from mastwatch.review.replay import Replayed
 
 _CHANGES_SHOWN = 50
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 def command(

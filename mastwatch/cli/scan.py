@@ -13,18 +13,13 @@ import msgspec
 import typer
 
 from mastwatch.cli._replay import Replay, replay
-from mastwatch.cli._shared import ConfigOption, SecondOpinionOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, Format, SecondOpinionOption, fail, settings_or_exit
 from mastwatch.config import Settings
 from mastwatch.events import Event
 from mastwatch.findings import SEVERITIES
 
 # JSON allows these characters unescaped, but they can control a terminal, reorder its text, or end a line.
 _NOT_ESCAPED = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 class Threshold(StrEnum):

@@ -14,7 +14,7 @@ import typer
 from pydantic import ValidationError
 
 from mastwatch.cli._client import ApiTokenOption, OptionalEndpointOption, call_api, chosen_endpoint
-from mastwatch.cli._shared import ConfigOption, DataDirOption, fail, settings_or_exit
+from mastwatch.cli._shared import ConfigOption, DataDirOption, Format, fail, settings_or_exit
 from mastwatch.cli._stored import print_sections, store_or_exit
 from mastwatch.config.scope import EVERYTHING
 from mastwatch.review.section import Section
@@ -33,11 +33,6 @@ class RoleName(StrEnum):
     VIEWER = "viewer"
     OPERATOR = "operator"
     ADMIN = "admin"
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 @command.command()
