@@ -13,11 +13,12 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.detectors.sentences import with_reason
 from mastwatch.engine.fleet import timing
-from mastwatch.engine.fleet.records import CODE_BYTES, FleetRecord, Location, Quote, RunContent, RunSummary, unpack
+from mastwatch.engine.fleet.records import CODE_BYTES, FleetRecord, Location, Quote, RunContent, RunSummary
 from mastwatch.engine.fleet.series import Pattern, Series, SeriesRun
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.engine.opinions.schedule import SERIES_PACE, Schedule
 from mastwatch.findings import SECOND_OPINION, Finding
+from mastwatch.progress.sketch import unpacked
 
 NAME = "across_runs"
 
@@ -178,7 +179,7 @@ class LoopsAcrossRuns:
         return self._page(series, series.paged)
 
     def _series_of(self, finished: RunSummary, content: RunContent) -> tuple[WatchedSeries, Quote | None]:
-        heard = unpack(content.heard)
+        heard = unpacked(content.heard)
         own = self._recurring.get(content.subject) or self._new.get(content.subject)
         if own and content.started - own.runs[-1].started > FORGET_SECONDS:
             own = None
@@ -214,7 +215,7 @@ class LoopsAcrossRuns:
                 self.dropped += now - evicted[1].runs[-1].started < self._quiet_seconds
 
     def _index(self, series: WatchedSeries, outputs: list[Quote]) -> None:
-        for code in sorted({code for output in outputs for code in unpack(output.codes[: CODE_BYTES * _ANCHORS])}):
+        for code in sorted({code for output in outputs for code in unpacked(output.codes[: CODE_BYTES * _ANCHORS])}):
             others = [other for other in self._by_output.get(code) or () if other is not series]
             self._by_output.put(code, [*others[1 - _SERIES_PER_ANCHOR :], series])
 

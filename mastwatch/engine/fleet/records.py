@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,19 +11,16 @@ from mastwatch.engine.opinions.messages import Opinion
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import stable_id
 from mastwatch.findings import Finding
+from mastwatch.progress.sketch import packed
 
 CODE_BYTES = 2
 # A task quotes an output if it has this share of the output's codes.
 _QUOTED_SHARE = 0.8
 
 
-def pack(codes: Iterable[int]) -> bytes:
-    """A set of word codes takes thirty times this much memory."""
-    return array("H", sorted(codes)).tobytes()
-
-
-def unpack(packed: bytes) -> set[int]:
-    return set(array("H", packed))
+def packed_in_order(codes: Iterable[int]) -> bytes:
+    """The codes are sorted, so that equal sets give equal bytes and the smallest codes come first."""
+    return packed(sorted(codes))
 
 
 def is_quoted(output: set[int], heard: set[int]) -> bool:

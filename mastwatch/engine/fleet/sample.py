@@ -13,7 +13,7 @@ import msgspec
 
 from mastwatch import wording
 from mastwatch.detectors.step import ScoredStep
-from mastwatch.engine.fleet.records import Quote, RunContent, is_quoted, pack
+from mastwatch.engine.fleet.records import Quote, RunContent, is_quoted, packed_in_order
 from mastwatch.engine.record import RunRecord
 from mastwatch.events import Event, as_value, stable_id
 from mastwatch.progress.fingerprint import Sketches, sketches_of
@@ -134,11 +134,11 @@ class RunSample:
             started=now,
             ended=record.last_time,
             failed=record.failed,
-            task=pack(task_words),
-            heard=pack(heard),
-            outputs=[Quote(pack(codes), is_quoted(codes, heard)) for codes in quotes if codes],
-            said=pack(said),
-            learned=pack(set(self._learned) - said),
+            task=packed_in_order(task_words),
+            heard=packed_in_order(heard),
+            outputs=[Quote(packed_in_order(codes), is_quoted(codes, heard)) for codes in quotes if codes],
+            said=packed_in_order(said),
+            learned=packed_in_order(set(self._learned) - said),
             handled=sorted(handled)[:_IDS_KEPT],
             passing=sorted(handled - (work.named - work.receipts))[:_IDS_KEPT],
             receipts=receipts,

@@ -11,8 +11,9 @@ from typing import Literal
 import msgspec
 
 from mastwatch.engine.fleet import timing
-from mastwatch.engine.fleet.records import Location, Quote, RunContent, RunSummary, is_quoted, pack, unpack
+from mastwatch.engine.fleet.records import Location, Quote, RunContent, RunSummary, is_quoted, packed_in_order
 from mastwatch.progress.numbers import Trend
+from mastwatch.progress.sketch import unpacked
 
 Pattern = Literal["relaunch", "run_chain"]
 
@@ -102,13 +103,13 @@ class Series(msgspec.Struct, array_like=True):
         quoted = [
             output
             for output in self.outputs
-            if (output.telling or (short and not output.echo)) and is_quoted(unpack(output.codes), heard)
+            if (output.telling or (short and not output.echo)) and is_quoted(unpacked(output.codes), heard)
         ]
         return max(quoted, key=lambda output: (not output.echo, len(output.codes)), default=None)
 
     def add(self, finished: RunSummary, content: RunContent, quote: Quote | None) -> SeriesRun:
-        seen = unpack(self.words)
-        task, said, learned = unpack(content.task), unpack(content.said), unpack(content.learned)
+        seen = unpacked(self.words)
+        task, said, learned = unpacked(content.task), unpacked(content.said), unpacked(content.learned)
         triggered = quote is not None and not quote.echo
         # The ids of a chain's own messages are not new items, whichever run passes them on.
         items = set(content.handled).difference(self.handled, self.receipts + content.passing if triggered else ())
@@ -134,13 +135,13 @@ class Series(msgspec.Struct, array_like=True):
             fruitless=bool(self.runs) and not news,
             said=len(said),
             said_new=len(fresh),
-            fills_template=0 < len(fresh) <= len(said) / 2 and fresh == said - task - unpack(self.said),
+            fills_template=0 < len(fresh) <= len(said) / 2 and fresh == said - task - unpacked(self.said),
             numbers=content.numbers,
         )
         insort(self.runs, run, key=lambda run: run.started)
         del self.runs[:-_RUNS_KEPT]
         self.count, self.said = self.count + 1, content.said
-        self.words = pack(task.union(said, learned, seen if len(seen) < _WORDS_KEPT else ()))
+        self.words = packed_in_order(task.union(said, learned, seen if len(seen) < _WORDS_KEPT else ()))
         self.handled = [*self.handled, *items][-_HANDLED_KEPT:]
         self.first_numbers = {slot: self.first_numbers.get(slot, value) for slot, value in content.numbers.items()}
         self.outputs = (content.outputs + self.outputs)[:_OUTPUTS_KEPT]
