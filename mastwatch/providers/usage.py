@@ -37,16 +37,7 @@ class Usage(msgspec.Struct, gc=False):
 
     def event(self, **fields: Any) -> Event:
         """Return a `model` event with these counts."""
-        return Event(
-            kind="model",
-            input_tokens=self.input,
-            output_tokens=self.output,
-            cache_read_tokens=self.cache_read,
-            cache_write_tokens=self.cache_write,
-            cache_write_1h_tokens=self.cache_write_1h,
-            reasoning_tokens=self.reasoning,
-            **fields,
-        )
+        return Event(kind="model", **self.counts(), **fields)
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
