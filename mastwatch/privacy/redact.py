@@ -48,7 +48,7 @@ def _tag(text: str, letters: int = 6) -> str:
 
 
 def _storable(text: str) -> str:
-    """Replace unpaired surroprefilters, which UTF-8 cannot encode, and NUL, which PostgreSQL cannot store."""
+    """Replace unpaired surrogates, which UTF-8 cannot encode, and NUL, which PostgreSQL cannot store."""
     if not text.isascii():
         try:
             text.encode()

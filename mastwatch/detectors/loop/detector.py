@@ -38,8 +38,8 @@ class LoopDetector(Rule):
     """For each step that has recurred exactly, how many times in a row it has done so."""
     last_new_step: int = -1
     """The index of the last step that was not an exact repeat."""
-    last_new_deed: int = -1
-    """The same, but leaving out the agents' own talk."""
+    last_new_call_or_input: int = -1
+    """The same, but counting only calls and users' messages."""
     activity: Activity = msgspec.field(default_factory=Activity)
     texts_before_waiting: list[str] = msgspec.field(default_factory=list)
 
@@ -84,7 +84,7 @@ class LoopDetector(Rule):
             self._note_new_step(step)
             return 0
         # Talk may be what a successful call is for, but talk alone cannot mend a call that fails.
-        last_new = self.last_new_deed if step.event.error else self.last_new_step
+        last_new = self.last_new_call_or_input if step.event.error else self.last_new_step
         key = hash((measured.occurrence.action, measured.occurrence.result))
         unbroken = measured.same_action_at is not None and measured.same_action_at >= last_new
         count = self.exact_repeats.get(key, 0) + 1 if unbroken else 0
@@ -94,7 +94,7 @@ class LoopDetector(Rule):
     def _note_new_step(self, step: ScoredStep) -> None:
         self.last_new_step = step.index
         if step.kind == "tool" or step.event.role == "user":
-            self.last_new_deed = step.index
+            self.last_new_call_or_input = step.index
 
     def _ends_wait(self, step: ScoredStep, measured: MeasuredStep) -> bool:
         """Whether the call that was being repeated has now got what the run was waiting for."""
