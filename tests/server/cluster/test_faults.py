@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-import tarfile
 import time
 from contextlib import closing, contextmanager
 
@@ -11,8 +10,10 @@ import sqlalchemy as sa
 
 from mastwatch.store import Store, runs, schema
 from tests.server.cluster.load import Load
+from tests.support import captures
 from tests.support.cluster import OWNED, Cluster, settles
-from tests.support.programs import ROOT, eventually
+from tests.support.otlp import analyse, assemble
+from tests.support.programs import eventually
 from tests.support.service import serve
 from tests.support.traffic import Script, request
 
@@ -128,18 +129,20 @@ def test_real_frameworks_runs_meet_though_their_requests_take_either_receiver(cl
     def more_than(earlier, node):
         return {key: value for key, value in counts(node).items() if key not in earlier}
 
-    captures = sorted((ROOT / "tests/ingest/captures").glob("*.tar.gz"))
+    names = sorted(path.name.removesuffix(".tar.gz") for path in captures.FOLDER.glob("*.tar.gz"))
+    # A capture can hold more than one run, since a coding agent's sub-agent is a run of its own.
+    records = [record for name in names for record in analyse(assemble(*captures.requests(name)))[0]]
+    expected = sorted((record.tool_calls, record.model_calls, record.input_tokens) for record in records)
+
     fronts = itertools.cycle(cluster.living("receiver"))
     earlier = counts(single) | counts(next(fronts))
-    for capture in captures:
-        with tarfile.open(capture) as archive:
-            for member in archive:
-                path = "/v1/logs" if ".logs." in member.name else "/v1/traces"
-                content_type = "application/x-protobuf" if member.name.endswith(".pb") else "application/json"
-                body = archive.extractfile(member).read()
-                for node in (single, next(fronts)):
-                    node.export(body, path, content_type)
-    settles(lambda: (len(more_than(earlier, single)), len(captures)))
+    for name in names:
+        for file, body in captures.bodies(name):
+            path = "/v1/logs" if ".logs." in file else "/v1/traces"
+            content_type = "application/x-protobuf" if file.endswith(".pb") else "application/json"
+            for node in (single, next(fronts)):
+                node.export(body, path, content_type)
+    settles(lambda: (sorted(more_than(earlier, single).values()), expected))
     settles(lambda: (more_than(earlier, next(fronts)), more_than(earlier, single)))
 
 
