@@ -7,6 +7,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from math import log1p
 from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 
@@ -28,6 +29,7 @@ from mastwatch.progress.fingerprint import sketches_of
 from mastwatch.progress.memory import AS_PAIR, IN_ARGUMENTS, IN_INPUT, IN_MESSAGES, History, Totals, Vocabulary
 from mastwatch.progress.numbers import Number, NumberTracker
 from mastwatch.progress.sketch import Sketch, hash_text, packed, shape_of, sketch
+from mastwatch.progress.stamps import Stamps
 
 _ROUTES_KEPT = 16
 _OCCURRENCES_KEPT = 3
@@ -54,6 +56,13 @@ class Occurrence(msgspec.Struct, array_like=True, frozen=True, gc=False):
     result_shape: int
 
 
+class Repeat(NamedTuple):
+    key: int
+    """A hash that all occurrences of the step have in common."""
+    previous_at: int
+    """The index of the latest earlier event with its action."""
+
+
 class MeasuredStep(msgspec.Struct, gc=False):
     features: Features
     action: Sketch | None
@@ -64,6 +73,8 @@ class MeasuredStep(msgspec.Struct, gc=False):
     """The last few steps on its route, oldest first."""
     same_action_at: int | None
     """The index of the latest earlier event with the same action or, if there is none, the same but for one field."""
+    repeat: Repeat | None = None
+    """It is set if the step is an exact repeat of an earlier one."""
     inputs: list[float] | None = None
     """The model's inputs, in the order of `INPUT_NAMES`. `None` if the step is plainly new."""
 
@@ -90,6 +101,7 @@ class FeatureExtractor(msgspec.Struct, gc=False):
     recent_averages: MovingAverages = msgspec.field(default_factory=lambda: MovingAverages(RECENT_RATE))
     long_averages: MovingAverages = msgspec.field(default_factory=lambda: MovingAverages(LONG_RATE))
     fields: FieldTracker = msgspec.field(default_factory=FieldTracker)
+    stamps: Stamps = msgspec.field(default_factory=Stamps)
     last_agent: str = ""
     steps_since_call: int = 0
     steps_since_plainly_new: int = 0
@@ -106,9 +118,10 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         keys: list[int] = []
         # Arguments that were not captured equal nothing, so they get a hash that no other step has.
         exact, shape, but_one_field = hash((route, -index)), hash((route, 0)), None
+        fields = action.fields() if action else {}
         if action:
             exact, shape = self._measure_action(features, action, route, IN_ARGUMENTS, keys)
-            but_one_field = self.fields.measure(features, action.fields(), route, self.history, keys)
+            but_one_field = self.fields.measure(features, fields, route, self.history, keys)
         outcome = result or _BLANK
         result_shape = self._measure_result(features, outcome, action or _BLANK, route, (exact, shape), keys)
         # If only a field that every call has is different, the latest such call is the one to compare with.
@@ -124,7 +137,12 @@ class FeatureExtractor(msgspec.Struct, gc=False):
             key = hash((earlier_call or shape, event.error))
             self._measure_numbers(features, outcome, self.boilerplate.without_counters(outcome.numbers()), key, time)
         occurrence = Occurrence(index, time, event.agent, exact, outcome.exact, result_shape)
-        return self._finish(features, action, result, route, occurrence, keys, earlier_call)
+        repeat = None
+        if (unstamped := self.stamps.hash_without(fields, route)) is not None:
+            repeat = self._repeat_but_for_stamps(features, hash((unstamped, outcome.exact)), keys)
+        step = self._finish(features, action, result, route, occurrence, keys, earlier_call)
+        step.repeat = step.repeat or repeat
+        return step
 
     def measure_turn(self, index: int, event: Event, time: float | None) -> MeasuredStep | None:
         """Measure a message or a handoff. Return `None` for a message whose text was not captured."""
@@ -213,6 +231,12 @@ class FeatureExtractor(msgspec.Struct, gc=False):
                 features.new_value_share = new_values / (len(result.words) + len(result.values))
         return shape
 
+    def _repeat_but_for_stamps(self, features: Features, key: int, keys: list[int]) -> Repeat | None:
+        keys.append(key)
+        # A stamp is a new value. One that a result or a user gave is the next item of a list.
+        earlier = self.history.latest(key) if features.new_action_values and not features.supplied_values else None
+        return Repeat(key, earlier[1].event) if earlier else None
+
     def _measure_numbers(
         self, features: Features, text: Sketch, numbers: list[Number], key: int, time: float | None
     ) -> None:
@@ -241,7 +265,10 @@ class FeatureExtractor(msgspec.Struct, gc=False):
             same = self.history.latest(occurrence.action)
         else:
             same = earlier
-        step.same_action_at = same[1].event if same else None
+        if same:
+            step.same_action_at = same[1].event
+            if features.same_step:
+                step.repeat = Repeat(hash((occurrence.action, occurrence.result)), step.same_action_at)
 
         if is_plainly_new(features):
             self.steps_since_plainly_new = 0

@@ -166,14 +166,10 @@ def loop_with_a_fresh_secret_in_each_call():
 
 
 def test_a_fresh_secret_in_each_call_does_not_hide_a_loop(scan):
-    output = scan(loop_with_a_fresh_secret_in_each_call(), "--format", "json").stdout
-    assert "called get_order" in output
-    assert "[redacted:" in output
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="it scores just under the threshold, so it only warns")
-def test_a_loop_with_a_fresh_secret_in_each_call_pages(scan):
-    assert pages(scan(loop_with_a_fresh_secret_in_each_call(), "--format", "json")) == ["ticket-42"]
+    result = scan(loop_with_a_fresh_secret_in_each_call(), "--format", "json")
+    assert pages(result) == ["ticket-42"]
+    assert "called get_order 6 times" in result.stdout
+    assert "[redacted:" in result.stdout
 
 
 def test_the_config_applies_and_secrets_are_redacted(scan, tmp_path):

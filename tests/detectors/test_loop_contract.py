@@ -50,6 +50,43 @@ def test_an_exact_repeat_pages_after_repeats_rounds_whatever_the_score(scored, s
     assert rounds_until_page(lambda s, _: ask(s, fails=fails), rounds=20, repeats=repeats) == repeats
 
 
+def calls_with_a_field(value, tools=("get_user", "list_orders"), listed=()):
+    """Each call has a field with `value(script, number)`. After some other tools, one call keeps getting one answer."""
+
+    def write(script, number):
+        for at, tool in enumerate(tools if number == 0 else (), start=100):
+            script.call(tool, {"account": "main", **value(script, at)}, f"{tool} {list(listed)}")
+        script.call("get_order", {"account": "main", **value(script, number)}, "on hold")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        lambda script, _: {"request": script.uuid()},
+        lambda _, number: {"sequence": number},
+        lambda script, number: {"trace": script.uuid(), "sent": 1_790_000_000 + number},
+    ],
+)
+def test_a_stamp_on_every_call_does_not_hide_an_exact_repeat(scored, stamps):
+    assert rounds_until_page(calls_with_a_field(stamps), 20) == 5
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        calls_with_a_field(lambda _, number: {"id": 5000 + number}, listed=range(5000, 5020)),
+        calls_with_a_field(lambda _, number: {"id": 5000 + min(number, 100)}),
+        calls_with_a_field(lambda _, number: {"id": 5000 + number}, tools=["get_user"]),
+        calls_with_a_field(lambda script, _: {"text": script.prose(4)}),
+    ],
+    ids=["it was listed", "two calls share it", "only two tools have it", "its words differ"],
+)
+def test_what_a_call_is_about_is_not_taken_for_a_stamp(scored, write):
+    assert rounds_until_page(write, 20) is None
+
+
 def test_a_new_call_between_exact_repeats_makes_them_routine(scored):
     assert rounds_until_page(lambda s, _: s.call("edit", {"new": s.prose(9)}, "ok").call("test", {}, "ok"), 50) is None
 

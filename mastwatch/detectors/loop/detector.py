@@ -73,21 +73,20 @@ class LoopDetector(Rule):
             name = "loop" if step.kind == "tool" else "dialogue"
             return None if name in step.rules.disabled else self._note_repeat(step, measured, exact_repeats)
         # An exact repeat amid new steps is routine, like running the tests after each edit, and is neither.
-        step.progress = not measured.features.same_step
+        step.progress = not measured.repeat
         if step.progress:
             self._note_progress(step)
         return None
 
     def _count_exact_repeats(self, step: ScoredStep, measured: MeasuredStep) -> int:
         """The exact-repeat rule: count how often this step has recurred with only other exact repeats between."""
-        if not measured.features.same_step:
+        if not measured.repeat:
             self._note_new_step(step)
             return 0
         # Talk may be what a successful call is for, but talk alone cannot mend a call that fails.
         last_new = self.last_new_call_or_input if step.event.error else self.last_new_step
-        key = hash((measured.occurrence.action, measured.occurrence.result))
-        unbroken = measured.same_action_at is not None and measured.same_action_at >= last_new
-        count = self.exact_repeats.get(key, 0) + 1 if unbroken else 0
+        key, previous_at = measured.repeat
+        count = self.exact_repeats.get(key, 0) + 1 if previous_at >= last_new else 0
         keep_latest(self.exact_repeats, key, count, STEPS_KEPT)
         return count
 
@@ -101,7 +100,7 @@ class LoopDetector(Rule):
         streak, now = self.streaks.get(measured.route), measured.occurrence
         if streak is None or step.kind != "tool" or step.event.error or now.action != streak.last.action:
             return False
-        if step.score < SUSPICIOUS and not measured.features.same_step:
+        if step.score < SUSPICIOUS and not measured.repeat:
             return True
         # A result that had stopped changing has changed. That ends a wait even if an earlier one ended the same way.
         changed = streak.unchanged >= _STEADY_ROUNDS and now.result_shape != streak.last.result_shape

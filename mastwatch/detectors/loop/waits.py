@@ -113,7 +113,7 @@ def _asked_together(round_: Round) -> bool:
     asked = calls.get(step.event.agent) or calls.get("")
     # A model has no reason to ask for the very same thing twice in one reply. If it seems to, then more likely some of
     # its calls go unreported.
-    is_duplicate = asked and step.measured and step.measured.features.same_step and round_.began > asked.event
+    is_duplicate = asked and step.measured and step.measured.repeat and round_.began > asked.event
     if asked and asked.event < previous.event and not (is_duplicate and step.event.agent == previous.agent):
         return True
     if step.time is None or previous.time is None:
