@@ -204,8 +204,20 @@ def test_what_retention_deleted_unread_is_counted(peer):
     eventually(kept_after_a_gap)
     before = node.count("lost_batches")
     kept = kept_after_a_gap()
-    assert kept == sent[-len(kept) :]
+    # Retention may still be at work, and delete a message in the middle of the read.
+    assert kept == [body for body in sent if body in kept]
     assert node.count("lost_batches") - before == len(sent) - 1 - len(kept)
+
+
+def test_a_slow_reader_that_retention_overtakes_goes_on_and_counts_what_it_lost(peer):
+    node, sent = peer(partition_megabytes=0.2), numbered(300, size=50_000)
+    node.publish(sent[0])
+    node.read_until(sent[0])
+    # The reader stays subscribed, but takes nothing until its buffer is full and the broker has moved on.
+    node.publish(*sent[1:])
+    kept = node.bodies_until(sent[-1])
+    assert kept[0] == sent[1]
+    assert node.count("lost_batches") == len(sent) - 1 - len(kept) > 0
 
 
 def test_a_backlog_stays_in_the_broker_until_it_is_wanted(peer):

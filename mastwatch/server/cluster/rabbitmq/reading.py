@@ -155,13 +155,15 @@ class StreamSubscription(Link):
             self._reader_id = self._reader_id % READER_IDS + 1
             self._served, self._first_chunk, self._reader_invalid = self._requested, True, False
             await connection.subscribe(self._name, self._reader_id, self._served.start(), CHUNK_CREDIT)
-        await self._grant_credit(connection)
+        # If retention deletes the segment that the broker is about to send, it sends nothing more until it gets a
+        # credit frame. So one is sent at every check, even if no credit is owed.
+        await self._grant_credit(connection, least=0)
 
     def _closed(self) -> None:
         self._active, self._requested, self._served, self._credit_owed = False, None, None, 0
 
-    async def _grant_credit(self, connection: Connection) -> None:
-        if self._served and self._credit_owed >= CREDIT_STEP and not self._served.full:
+    async def _grant_credit(self, connection: Connection, least: int = CREDIT_STEP) -> None:
+        if self._served and self._credit_owed >= least and not self._served.full:
             credit, self._credit_owed = self._credit_owed, 0
             await connection.credit(self._reader_id, credit)
 
@@ -171,8 +173,8 @@ class StreamSubscription(Link):
         positions = [(chunk.chunk_first_offset + index) * STAMPS + stamp for index in range(len(bodies))]
         self._credit_owed += 1
         skip = 0
+        missing = chunk.chunk_first_offset - (0 if cursor.after is None else cursor.after // STAMPS + 1)
         if self._first_chunk and not cursor.by_time:
-            missing = chunk.chunk_first_offset - (0 if cursor.after is None else cursor.after // STAMPS + 1)
             if cursor.after in positions:
                 skip = -missing
             elif missing < 0:
@@ -182,9 +184,10 @@ class StreamSubscription(Link):
                 self._reader_invalid = True
                 self._changed.set()
                 return
-            elif missing > 0:
-                self._metrics.lost.inc(missing)
-                logger.warning("the broker deleted %d messages of %s before they were read", missing, self._name)
+        # Retention can also overtake a reader that is subscribed, and the broker then skips ahead without a word.
+        if missing > 0 and not cursor.by_time:
+            self._metrics.lost.inc(missing)
+            logger.warning("the broker deleted %d messages of %s before they were read", missing, self._name)
         self._first_chunk = cursor.by_time = False
         cursor.messages.extend(zip(positions[skip:], bodies[skip:], strict=True))
         cursor.bytes_in += sum(map(len, bodies[skip:]))
