@@ -25,7 +25,7 @@ def hint_for(connection: sa.Connection, silence: Silence) -> str | None:
 
     known = [row.finding for row in findings.search(connection, limit=RECENT, service=silence.service)]
     looping = runs.search(connection, limit=RECENT, service=silence.service, looping=True)
-    known += [incident.page for run in looping for incident in run.loops if incident.page]
+    known += [incident.page for run in looping for incident in run.incidents_kept if incident.page]
     if any(silence.matches(finding) for finding in known):
         return None
     if silence.tool is not None:

@@ -85,7 +85,7 @@ class Engine:
             recorder.join_conversation(run, event.conversation)
         index = record.events
         self._arrive(record, event, now)
-        paged = bool(record.loops) and _is_paged_by_detectors(record)
+        paged = bool(record.incidents_kept) and _is_paged_by_detectors(record)
         if self._second_opinion:
             suite.patience = opinions.patience(record)
         signals = suite.observe(index, event, self.config, self._detector_failed, paged=paged)
@@ -94,7 +94,7 @@ class Engine:
         if run.replayed_pages:
             signals = [*(page for page in run.replayed_pages if suite.still_sees(topic_of(page))), *signals]
             run.replayed_pages = ()
-        if record.loops:
+        if record.incidents_kept:
             self.incidents.follow(record, suite, event, now)
         findings = self._raise(record, [_place(signal, record) for signal in signals], now) if signals else []
         if self.config.budgets and (event.kind == "model" or has_tokens or event.dollars):
@@ -116,7 +116,7 @@ class Engine:
             self._on_step(suite.step)
         suite.step = None
         self._watch_open_calls(record, suite)
-        if record.loops:
+        if record.incidents_kept:
             self.incidents.settle(record, now)
         if self._second_opinion and opinions.count(record, event):
             self._request_opinion(record, suspicious=suite.suspicious)

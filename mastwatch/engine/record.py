@@ -26,7 +26,7 @@ _MAX_CLOCK_LEAD_SECONDS = 86_400
 
 
 class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A stored format: add fields with defaults, and never rename one."""
+    """A stored format: add fields with defaults, and never change the name that one is stored under."""
 
     id: str
     service: str
@@ -99,7 +99,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     incidents: int = 0
     """How many times the run has paged."""
-    loops: list[Incident] = []
+    incidents_kept: list[Incident] = msgspec.field(default_factory=list, name="loops")
     """Its incidents in order, of any kind and state: all that are open, and the latest that are closed."""
     recounted: list[Incident] = []
     """The latest warnings that count something other than a loop, such as a write that is repeated."""
@@ -115,7 +115,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def open_incidents(self) -> list[Incident]:
-        return [incident for incident in self.loops if incident.state != "closed"]
+        return [incident for incident in self.incidents_kept if incident.state != "closed"]
 
     @property
     def incident(self) -> Incident | None:
@@ -126,7 +126,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def page(self) -> Finding | None:
         """The finding of severity `page` in `incident`, if it has one."""
-        return incident.page if self.loops and (incident := self.incident) else None
+        return incident.page if self.incidents_kept and (incident := self.incident) else None
 
     @property
     def alerting_since(self) -> float | None:
@@ -138,17 +138,17 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def incident_of(self, finding: Finding) -> Incident:
         """Return the finding's incident, or, where none is kept, a closed one that ends at the finding."""
-        kept = (each for each in (*reversed(self.loops), *self.recounted) if finding.id in each.findings)
+        kept = (each for each in (*reversed(self.incidents_kept), *self.recounted) if finding.id in each.findings)
         return next(kept, None) or Incident.opened_by(finding)
 
     def add_incident(self, incident: Incident) -> None:
         """Past the limit, the oldest closed incident makes room. An open one is never dropped."""
-        kept = self.loops
+        kept = self.incidents_kept
         if len(kept) >= MAX_INCIDENTS:
             oldest_closed = next((each for each in kept if each.state == "closed"), None)
             kept = [each for each in kept if each is not oldest_closed]
         # This makes a new list, because the thread that serves metrics may be reading the old one.
-        self.loops = [*kept, incident]
+        self.incidents_kept = [*kept, incident]
 
     def keep_count(self, warning: Finding) -> None:
         self.recounted = [*self.recounted[1 - WARNINGS_COUNTED :], Incident.opened_by(warning)]
@@ -168,7 +168,7 @@ class RunRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def looping(self) -> bool:
         """Whether one of its incidents is firing or muted. That incident may be a budget's rather than a loop's."""
-        return bool(self.loops) and any(incident.is_active for incident in self.loops)
+        return bool(self.incidents_kept) and any(incident.is_active for incident in self.incidents_kept)
 
     @property
     def began(self) -> float:

@@ -34,7 +34,7 @@ def add_up(runs: Iterable[RunRecord]) -> Totals:
         totals.dollars_wasted = plus(totals.dollars_wasted, run.dollars_wasted)
         # A loop across runs is stored with one of its runs, but is not included in that run's own waste, so add it
         # here.
-        for incident in run.loops:
+        for incident in run.incidents_kept:
             if incident.runs:
                 totals.tokens_wasted += incident.tokens
                 totals.dollars_wasted = plus(totals.dollars_wasted, incident.dollars)

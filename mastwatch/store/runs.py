@@ -42,7 +42,9 @@ def save(
     insert_rows(connection, run_tags, ("run_id", "tag", "began"), tags)
     # Queue a run for grouping if its state, tags or agents changed, since its summary depends on them, or if it has a
     # loop, since a loop's cost grows with each step.
-    ungrouped.add(connection, (record.id for record in records if record.loops or record.id not in same_indexed_fields))
+    ungrouped.add(
+        connection, (record.id for record in records if record.incidents_kept or record.id not in same_indexed_fields)
+    )
 
 
 def hash_of_indexed_fields(record: RunRecord) -> int | None:
@@ -197,7 +199,7 @@ def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
     """
     for chunk in chunks(run_ids):
         looping = _select(connection, sa.select(runs.c.body).where(runs.c.id.in_(chunk), runs.c.looping_since >= 0))
-        active = [incident for record in looping for incident in record.loops if incident.is_active]
+        active = [incident for record in looping for incident in record.incidents_kept if incident.is_active]
         for incident in active:
             incident.detach()
         detached.save(connection, active)

@@ -278,7 +278,7 @@ def test_the_count_and_the_wording_stay_true_while_a_loop_goes_on(scored, result
     for event in script.events:
         engine.feed(event)
     [run] = engine.runs.values()
-    assert re.match(f"agent called get_order 12 times with {words} since", run.record.loops[-1].summary)
+    assert re.match(f"agent called get_order 12 times with {words} since", run.record.incidents_kept[-1].summary)
 
 
 def test_two_agents_that_wait_for_each_other_page_before_the_wait_runs_out(scored):

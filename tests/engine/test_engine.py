@@ -81,7 +81,7 @@ def test_a_loop_goes_on_wasting_tokens_after_its_page_and_a_recovered_run_does_n
     pages(engine, [Event(kind="tool", run="r", agent="clerk", tool="search", result=words(30)) for _ in range(20)])
     engine.feed(thinking)
     assert (record.page, record.tokens_wasted) == (None, wasted)
-    assert record.loops == [incident]
+    assert record.incidents_kept == [incident]
     assert (incident.recovered, incident.count, incident.finding) == (True, 30, page.id)
 
 
@@ -148,4 +148,4 @@ def test_a_poll_has_recovered_if_it_got_its_answer_before_the_run_ended(waiting,
     poll = {"kind": "tool", "tool": "status", "args": '{"job":7}'}
     engine, record, _ = play(*[poll | waiting] * 30, poll | last, {"kind": "run_end"})
     assert [each.resolution for each in engine.take_changes().transitions] == [None, resolution]
-    assert record.loops[-1].recovered == (resolution == "recovered")
+    assert record.incidents_kept[-1].recovered == (resolution == "recovered")

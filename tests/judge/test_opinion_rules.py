@@ -97,7 +97,7 @@ def test_the_alert_resolves_when_the_run_moves_on_and_a_relapse_needs_confirming
         ("info", 28),
         ("page", 58),
     ]
-    assert [incident.state for incident in played.record.loops] == ["closed", "firing"]
+    assert [incident.state for incident in played.record.incidents_kept] == ["closed", "firing"]
 
 
 def test_the_rules_suspicion_confirms_a_first_answer():

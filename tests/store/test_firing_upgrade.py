@@ -52,4 +52,4 @@ def test_its_incidents_behave_as_new_ones_do(upgraded):
     delete(upgraded, Script("hour", service="hourly").id)
     upgraded.send(looping.stuck(3) + looping.busy(20) + warned.stuck(8), after=1)
     assert names(upgraded) == FIRING - {"looping"} | {"warned"}
-    assert [len(incident.findings) for incident in upgraded.run(warned).loops] == [2]
+    assert [len(incident.findings) for incident in upgraded.run(warned).incidents_kept] == [2]

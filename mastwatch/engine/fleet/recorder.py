@@ -109,7 +109,7 @@ class FleetRecorder:
             return
         record.digested, sample, run.sample = True, run.sample, None
         # A run that paged by itself has been reported already, so it is not compared with others.
-        paged = any(incident.severity == "page" and incident.scope == "run" for incident in record.loops)
+        paged = any(incident.severity == "page" and incident.scope == "run" for incident in record.incidents_kept)
         content = sample.content(record) if sample and not paged else None
         self._records.append(
             RunSummary(Location.latest(record), now, *baselines.size_of(record), record.dollars, paged, content)

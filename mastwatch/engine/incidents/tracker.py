@@ -36,7 +36,7 @@ class IncidentTracker:
 
     def active(self) -> Iterator[tuple[RunRecord | None, Incident, Finding]]:
         """Yield each incident that is firing or muted, with its run and its page. Any thread may call this."""
-        held = [(record, incident) for record in list(self._active_runs.values()) for incident in record.loops]
+        held = [(record, incident) for record in list(self._active_runs.values()) for incident in record.incidents_kept]
         for record, incident in (*held, *((None, incident) for incident in list(self._detached.values()))):
             if incident.is_active and (page := incident.page):
                 yield record, incident, page
@@ -70,7 +70,7 @@ class IncidentTracker:
         """
         if finding.lasts is not None and finding.severity == "page":
             return self.take_shared(record, finding, now)
-        if reported and any(finding.id in incident.findings for incident in record.loops):
+        if reported and any(finding.id in incident.findings for incident in record.incidents_kept):
             return False
         incident = record.open_incident(incident_topic(finding))
         if finding.severity == "info":
@@ -139,7 +139,7 @@ class IncidentTracker:
 
     def settle(self, record: RunRecord, now: float) -> None:
         """Make each of the run's alerts fire or not, as the run's state and the silences now demand."""
-        for incident in record.loops:
+        for incident in record.incidents_kept:
             if incident.page:
                 self._settle(record, incident, now)
         if record.looping:

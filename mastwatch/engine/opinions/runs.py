@@ -68,10 +68,10 @@ def request_if_due(record: RunRecord, config: DetectionConfig, *, suspicious: bo
     schedule = record.opinions
     if schedule is None or record.state != "running":
         return None
-    if record.loops and _is_paged_otherwise(record):
+    if record.incidents_kept and _is_paged_otherwise(record):
         schedule.stuck_at, schedule.stuck_since_event = 0, None
         return None
-    reason = schedule.due(RUN_PACE, suspicious=suspicious, alerting=bool(record.loops) and is_alerting(record))
+    reason = schedule.due(RUN_PACE, suspicious=suspicious, alerting=bool(record.incidents_kept) and is_alerting(record))
     if reason is None or (
         reason != "recovery" and SECOND_OPINION in rules_for(config, record.service, "", None).disabled
     ):

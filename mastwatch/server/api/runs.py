@@ -109,7 +109,7 @@ def get_run(run: RunDep, context: ContextDep) -> dict[str, Any]:
         derived = runs.derived_releases(connection, [run]).get(run.id)
     loops, warnings = (
         [{name: getattr(incident, name) for name in _LOOP_FIELDS} for incident in kept]
-        for kept in (run.loops, run.recounted)
+        for kept in (run.incidents_kept, run.recounted)
     )
     cause = msgspec.to_builtins(cause_of(context.store, run))
     stopping = {"stop_requested": stop is not None, "stop_requested_by": stop.actor if stop else None}

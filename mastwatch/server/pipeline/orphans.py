@@ -53,7 +53,7 @@ class Orphans:
                 # An incident that covers many runs stays open, and the leading partition takes it over.
                 shared = [incident for incident in record.open_incidents if incident.scope != "run"]
                 detached.save(connection, shared)
-                record.loops = [incident for incident in record.loops if incident not in shared]
+                record.incidents_kept = [incident for incident in record.incidents_kept if incident not in shared]
                 engine.expire(engine.admit(record).record, now)
             runs.save(connection, records, partition="")
             alerts = context.alerts_for(engine.take_changes().transitions)

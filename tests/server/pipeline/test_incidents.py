@@ -203,7 +203,7 @@ class TestIncidents:
         run = Script("a")
         rig.send(run.stuck())
         warning, page = rig.findings()
-        (incident,) = rig.run(run).loops
+        (incident,) = rig.run(run).incidents_kept
         assert incident.findings == [warning.id, page.id]
         assert rig.run(run).incident_of(warning) == incident
 

@@ -202,7 +202,7 @@ def test_what_became_of_the_loop_is_said(rig, visit):
     rig.send([reworded, *recovers.circling(1), *recovers.busy(10), *ends.end()])
     page = visit(f"/runs/{recovers.id}")
     assert "has made progress since" in page.text
-    assert max(page.rows("repeated")) == rig.run(recovers).loops[-1].last_event < 109
+    assert max(page.rows("repeated")) == rig.run(recovers).incidents_kept[-1].last_event < 109
     assert max(page.rows()) == 118
     assert "ended without recovering" in visit(f"/runs/{ends.id}").text
     rig.step(after=1_000)
