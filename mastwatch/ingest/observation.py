@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from typing import Literal
 
 import msgspec
@@ -11,6 +12,14 @@ from mastwatch.providers.conversations import Position
 
 Kind = Literal["hook", "tool", "tool_detail", "model", "scope", "log", "hook_claim", "runtime_claim"]
 LogPart = Literal["whole", "input", "earlier_reply", "reply"]
+
+
+def in_scope(service: str, sender_scope: tuple[str, ...]) -> bool:
+    """Whether a sender with this `Observation.sender_scope` may affect the service's runs.
+
+    A trace can pass through several teams' services, and one team must neither see nor change another's steps.
+    """
+    return not sender_scope or any(fnmatchcase(service, pattern) for pattern in sender_scope)
 
 
 class Continuation(msgspec.Struct, gc=False):
@@ -26,7 +35,8 @@ class Continuation(msgspec.Struct, gc=False):
 class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """A stored format: add fields with defaults, and never rename one.
 
-    Whatever a sender wrote is inside `events`, where it is redacted. Every other string is a hex id or a hash.
+    Whatever a sender wrote is inside `events`, where it is redacted. Every other string of theirs is a hex id
+    or a hash.
 
     | Kind          | Its events                                                                            |
     |---------------|---------------------------------------------------------------------------------------|
@@ -78,6 +88,9 @@ class Observation(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     call_key: str = ""
     """The same in each report of one tool call."""
     continuation: Continuation | None = None
+
+    sender_scope: tuple[str, ...] = ()
+    """The service patterns of the token that sent it, or none if that may send for every service."""
 
     inherited_since: float | None = None
     """If the agent's name was taken from an ancestor span, the time at which that span began."""

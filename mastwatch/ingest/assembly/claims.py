@@ -10,7 +10,7 @@ import msgspec
 from mastwatch.bounded import Table
 from mastwatch.events import Event
 from mastwatch.ingest.assembly.duplicates import model_event
-from mastwatch.ingest.observation import Observation
+from mastwatch.ingest.observation import Observation, in_scope
 
 _MAX_CLAIMS = 50_000
 _TRACE_SECONDS = 900.0
@@ -22,12 +22,15 @@ _SAME_CALL_SECONDS = 2.0
 class ClaimsState(msgspec.Struct, array_like=True):
     traces: list[tuple[str, tuple[float, bool]]]
     calls: list[tuple[str, tuple[float, tuple[float, float]]]]
+    scopes: list[tuple[str, tuple[float, tuple[str, ...]]]] = []
 
 
 class Claims:
     def __init__(self) -> None:
         self._traces: Table[str, bool] = Table(_MAX_CLAIMS, _TRACE_SECONDS)
         """True for a trace or session that our hook reports, False for one that a runtime's own spans do."""
+        self._scopes: Table[str, tuple[str, ...]] = Table(_MAX_CLAIMS, _TRACE_SECONDS)
+        """For a trace that only scoped tokens have claimed, the service patterns to which those claims apply."""
         self._calls: Table[str, tuple[float, float]] = Table(_MAX_CLAIMS, _CALL_SECONDS)
         """The start and end of each call that the hook reported, keyed by call id, and by `_outline` and end second."""
 
@@ -35,6 +38,11 @@ class Claims:
         return bool(self._traces or self._calls)
 
     def add(self, claim: Observation, now: float) -> None:
+        if not claim.sender_scope:
+            self._scopes.pop(claim.trace)
+        elif claim.trace in self._scopes or claim.trace not in self._traces:
+            patterns = dict.fromkeys((*(self._scopes.get(claim.trace) or ()), *claim.sender_scope))
+            self._scopes.put(claim.trace, tuple(patterns), now)
         self._traces.put(claim.trace, claim.kind == "hook_claim" or bool(self._traces.get(claim.trace)), now)
 
     def add_hook_call(self, event: Event, now: float) -> None:
@@ -67,21 +75,27 @@ class Claims:
                 self._traces.put(observed.session or observed.trace, True, now)
 
     def by_hook(self, observed: Observation) -> bool:
-        return bool(self._traces.get(observed.trace) or self._traces.get(observed.session))
+        return bool(self._claim_on_trace(observed) or self._traces.get(observed.session))
 
     def by_runtime(self, observed: Observation) -> bool:
-        return not observed.session and self._traces.get(observed.trace) is False
+        return not observed.session and self._claim_on_trace(observed) is False
+
+    def _claim_on_trace(self, observed: Observation) -> bool | None:
+        applies = in_scope(observed.events[0].service, self._scopes.get(observed.trace) or ())
+        return self._traces.get(observed.trace) if applies else None
 
     def expire(self, now: float) -> None:
         self._traces.expire(now)
+        self._scopes.expire(now)
         self._calls.expire(now)
 
     def dump(self) -> ClaimsState:
-        return ClaimsState(self._traces.dump(), self._calls.dump())
+        return ClaimsState(self._traces.dump(), self._calls.dump(), self._scopes.dump())
 
     def load(self, state: ClaimsState) -> None:
         self._traces.load(state.traces)
         self._calls.load(state.calls)
+        self._scopes.load(state.scopes)
 
 
 def _outline(event: Event) -> str:

@@ -11,7 +11,7 @@ from mastwatch.events import run_id, stable_id
 from mastwatch.ingest.assembly import duplicates
 from mastwatch.ingest.assembly.duplicates import Report
 from mastwatch.ingest.assembly.run import Output, Run, instructions_digest
-from mastwatch.ingest.observation import Continuation, Observation
+from mastwatch.ingest.observation import Continuation, Observation, in_scope
 from mastwatch.providers.conversations import Conversations, ConversationsState
 from mastwatch.values import digest
 
@@ -56,6 +56,8 @@ class Joiner:
         report = duplicates.model_report(observed) if observed.kind == "model" else None
         marks = duplicates.marks(observed) if report and not observed.session else ()
         duplicate = self._duplicate(report, marks) if report else None
+        if duplicate and not _may_join(observed, duplicate[0]):
+            duplicate = None
         run = self._run_for(observed, duplicate[0] if duplicate else None, now, out)
         if run is None:
             return None
@@ -89,9 +91,9 @@ class Joiner:
             link = observed.span
             run = run_of_duplicate or self._conversation_of(observed, observed.continuation)
         else:
-            link = observed.session or observed.trace
+            link = self._key_of(observed)
             run = self._own_run(observed, now, out) or run_of_duplicate or self._continued(observed)
-        if run is None:
+        if run is None or not _may_join(observed, run):
             run = self._begin(link, observed)
             if _is_stray(observed):
                 out.blind_spots["run_split"] += 1
@@ -162,10 +164,20 @@ class Joiner:
             run.naming.acting = self._agent_names.get(digest(head.service, instructions_digest(head).hex())) or ""
         return run
 
+    def _key_of(self, observed: Observation) -> str:
+        """Return the session or trace. If that is another team's run, the sender's own part has a key of its own."""
+        key = observed.session or observed.trace
+        if observed.sender_scope and (run := self._by_key(key, observed)) and not _may_join(observed, run):
+            return stable_id(key, *observed.sender_scope)
+        return key
+
     def _by_trace(self, observed: Observation) -> Run | None:
-        run = self.runs.get(observed.session or observed.trace)
-        if run is None and not observed.session and (key := self._links.get(observed.trace)):
-            return self.runs.get(key)
+        return self._by_key(self._key_of(observed), observed)
+
+    def _by_key(self, key: str, observed: Observation) -> Run | None:
+        run = self.runs.get(key)
+        if run is None and not observed.session and (linked := self._links.get(key)):
+            return self.runs.get(linked)
         return run
 
     def _own_run(self, observed: Observation, now: float, out: Output) -> Run | None:
@@ -264,6 +276,10 @@ class Joiner:
         self._replies.load(state.replies)
         self._conversations.load(state.conversations)
         self._agent_names.load(state.agent_names)
+
+
+def _may_join(observed: Observation, run: Run) -> bool:
+    return in_scope(run.service, observed.sender_scope)
 
 
 def _conversation_key(observed: Observation) -> str:

@@ -126,6 +126,7 @@ def _add_span(span: Span, decoded: Decoded, claims: dict[tuple[str, str], Observ
             decoded.blind_spots["hook_dropped"] += dropped
     elif observation.kind == "scope":
         decoded.stepless[span.source] += 1
+        _name_service(observation, span.source)
     else:
         if span.truncated:
             decoded.blind_spots["attributes_dropped"] += 1
@@ -140,5 +141,12 @@ def _add_log(log: Log, decoded: Decoded) -> None:
     if observation := dialects.observe_log(log):
         decoded.accepted += 1
         decoded.observations.append(observation)
+        _name_service(observation, log.source)
     else:
         decoded.ignore(log.source)
+
+
+def _name_service(observation: Observation, source: Source) -> None:
+    """Put the service on events that are not steps by themselves too, since a token's scope is checked against it."""
+    for event in observation.events:
+        event.service = source.service

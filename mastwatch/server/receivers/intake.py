@@ -131,6 +131,8 @@ class Intake:
         del body
         if not export.scope.is_everything:
             _reject_other_services(decoded, export.scope)
+            for observed in decoded.observations:
+                observed.sender_scope = export.scope.patterns
         if size == LARGE:
             # A large request is stored here, so that its memory is free before the next one is decoded. Smaller
             # requests are stored by their own threads, which lets them share one disk flush.

@@ -9,13 +9,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
+from mastwatch import conventions
 from mastwatch.cli import build_app
 from mastwatch.config import load_settings
+from mastwatch.config.scope import ServiceScope
 from mastwatch.server.access.audit_log import log_new_entries
 from mastwatch.server.access.identity import check_exposure
-from mastwatch.store import StoreError
+from mastwatch.store import StoreError, runs
 from mastwatch.store.overrides import AppliedOverrides
 from tests.alerts.support import on_sqlite
+from tests.ingest.test_captures import assert_true_to
+from tests.support import captures, otlp
 from tests.support.pages import Page, client_of
 from tests.support.programs import eventually
 from tests.support.rig import Rig
@@ -40,6 +44,60 @@ def test_a_sender_sends_only_for_its_own_services(tenants):
     assert [(run["name"], run["events"]) for run in tenants.listing("admin", "runs")] == [("own", 3)]
     assert tenants.rig.metric("mastwatch_ingest_requests_total", outcome="forbidden") == 1
     assert tenants.rig.metric("mastwatch_spans_total", outcome="accepted") == 3
+
+
+def send_span(tenants, who, service, span):
+    headers = bearer(tenants.tokens[who]) | {"content-type": "application/x-protobuf"}
+    body = otlp.traces(span, service=service).SerializeToString()
+    tenants.http.post("/v1/traces", content=body, headers=headers).raise_for_status()
+    tenants.rig.step()
+    tenants.rig.step(after=1)
+
+
+@on_sqlite
+@pytest.mark.parametrize("name", captures.MANIFEST)
+def test_a_token_for_a_frameworks_service_loses_none_of_its_records(rig, name):
+    requests = captures.requests(name)
+    services = {run.service for run in otlp.analyse(otlp.assemble(*requests))[0]}
+    for export, (file, _) in zip(requests, captures.bodies(name), strict=True):
+        signal = "logs" if ".logs." in file else "traces"
+        rig.intake.accept(export.SerializeToString(), signal, "protobuf", scope=ServiceScope.of(services))
+    assert rig.metric("mastwatch_spans_total", outcome="rejected") == 0
+    rig.step()
+    rig.step(after=30)
+    with rig.store.read() as connection:
+        [record] = runs.search(connection, limit=10)
+    assert_true_to(name, record)
+
+
+@pytest.mark.parametrize(("hook", "calls_seen"), [("blue", 1), ("red", 0)])
+def test_a_hook_replaces_only_its_own_teams_third_party_spans_in_a_trace(tenants, hook, calls_seen):
+    attributes = {conventions.KIND: "tool", conventions.HOST_TRACE: otlp.make_id("shared", 16).hex()}
+    send_span(tenants, f"{hook}-ingest", f"{hook}-hooked", otlp.span(attributes))
+    send_span(tenants, "red-ingest", "red-shop", otlp.tool_span("get", {"page": 1}, "done", trace="shared"))
+    assert sum(run["tool_calls"] for run in tenants.listing("admin", "runs", service="red-shop")) == calls_seen
+
+
+@pytest.mark.parametrize(
+    ("senders", "expected"),
+    [
+        (("red-ingest", "blue-ingest"), {"red-shop": 3, "blue-shop": 3}),
+        (("every", "blue-ingest"), {"red-shop": 3, "blue-shop": 3}),
+        (("every", "every"), {"red-shop": 6}),
+    ],
+)
+def test_a_trace_through_two_teams_services_is_one_run_only_if_its_sender_covers_both(tenants, senders, expected):
+    tenants.tokens["every"] = create_token(tenants.rig.store, "collector", "ingest")
+    tenants.rig.context.tokens.refresh()
+    for number in range(3):
+        for who, service in zip(senders, ("red-shop", "blue-shop"), strict=True):
+            send_span(tenants, who, service, otlp.tool_span(service, {"page": number}, "done", trace="shared"))
+    assert {run["service"]: run["tool_calls"] for run in tenants.listing("admin", "runs")} == expected
+
+    # The second team's root span ends only the run that its calls joined.
+    send_span(tenants, senders[1], "blue-shop", otlp.agent_span("clerk", trace="shared"))
+    ended = [run["service"] for run in tenants.listing("admin", "runs", state="ended")]
+    assert ended == [list(expected)[-1]]
 
 
 def test_a_hook_fetches_only_its_own_stops_notes_silences_and_overrides(tenants):
