@@ -10,6 +10,8 @@ from typing import Literal
 
 import msgspec
 
+from mastwatch.values import parsed
+
 Kind = Literal[
     "message", "tool", "model", "handoff", "call_start", "run_start", "run_end", "pause", "nudge", "instructions"
 ]
@@ -176,13 +178,7 @@ def object_as_text(value: object) -> str | None:
 
 def as_value(text: str | None) -> object:
     """Return the parsed value if `text` is a JSON object or array, and otherwise `text` itself."""
-    if text is None or not text.lstrip().startswith(("{", "[")):
-        return text
-    try:
-        # Unlike msgspec, the standard library accepts NaN and unpaired surrogates, and models write both.
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    return parsed(text) if text is not None and text.lstrip().startswith(("{", "[")) else text
 
 
 def canonical_args(value: object) -> str | None:

@@ -70,7 +70,7 @@ def parsed(value: object) -> Any:
             return _decode(value)
         except ValueError:
             # Only the standard parser accepts NaN, and the unpaired surrogates that JavaScript's `slice` leaves.
-            if value.startswith(("[", "{", '"')):
+            if value.lstrip().startswith(("[", "{", '"')):
                 with contextlib.suppress(ValueError, RecursionError):
                     return json.loads(value)
         except RecursionError:
