@@ -115,6 +115,13 @@ def alert_for(transition: Transition, base_url: str, *, trace_url: str | None = 
     return alert
 
 
+def without_run_name(alert: Alert) -> Alert:
+    """Return the alert without the name of its run, or the link to the run's trace."""
+    notes = {name: value for name, value in alert.annotations.items() if name not in ("run", "trace")}
+    notes["summary"] = notes["summary"].removeprefix(f"Run {alert.annotations.get('run')}: ")
+    return msgspec.structs.replace(alert, annotations=notes)
+
+
 def issue_alert(issue: Issue, base_url: str, now: float) -> Alert:
     """Return an informational alert about an issue. It is sent once and never resolved."""
     regressed = issue.state == "regressed"

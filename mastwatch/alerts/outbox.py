@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from mastwatch.alerts.alert import Alert
-from mastwatch.store.database import chunks
-from mastwatch.store.schema import deliveries, delivery_holds
+from mastwatch.alerts.alert import Alert, without_run_name
+from mastwatch.store.database import Store, chunks
+from mastwatch.store.schema import deletions, deliveries, delivery_holds
 
 Outcome = Literal["delivered", "dropped", "silenced"]
 
@@ -160,6 +160,18 @@ def drop_oldest(connection: sa.Connection, target: str, count: int) -> None:
     for chunk in chunks(connection.scalars(dropped).all()):
         ended = _row.firing_since.is_not(None), _row.target == target, _row.fingerprint.in_(chunk)
         connection.execute(deliveries.update().where(*ended).values(firing_since=None))
+
+
+def forget_deleted_names(store: Store) -> None:
+    """Remove deleted runs' names from the alerts that are still firing, since a group's updates repeat those alerts."""
+    of_deleted = _row.firing_since.is_not(None), _row.run_id.in_(sa.select(deletions.c.run_id))
+    with store.read() as connection:
+        found = _deliveries(connection, sa.select(deliveries).where(*of_deleted))
+    if named := [delivery for delivery in found if "run" in delivery.alert.annotations]:
+        with store.write() as connection:
+            for delivery in named:
+                body = msgspec.msgpack.encode(without_run_name(delivery.alert))
+                connection.execute(deliveries.update().where(_row.seq == delivery.seq, *of_deleted).values(body=body))
 
 
 def of_run(connection: sa.Connection, run_id: str, limit: int) -> list[Delivery]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from mastwatch.alerts import outbox
 from mastwatch.config.service import MIB
 from mastwatch.server.context import Context
 from mastwatch.server.pipeline import LONGEST_CHECKPOINT_SECONDS
@@ -29,6 +30,7 @@ class Scrubber:
     def scrub(self) -> None:
         store, now = self._context.store, self._context.clock()
         deletions.drop_delivered_alerts(store)
+        outbox.forget_deleted_names(store)
         if not store.is_sqlite:
             return
         trimmed = sum(self._context.metrics.totals("mastwatch_retention_deleted_total").values())

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from mastwatch.engine.record import RunRecord, State
 from mastwatch.store import detached, scoping, ungrouped, words
 from mastwatch.store.database import chunks, insert_rows
-from mastwatch.store.schema import findings, judge_samples, loop_runs, metadata, run_tags, runs
+from mastwatch.store.schema import deliveries, findings, judge_samples, loop_runs, metadata, run_tags, runs
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(RunRecord).decode
@@ -194,8 +194,8 @@ def count(connection: sa.Connection) -> int:
 def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
     """Remove these runs and everything that is stored about them.
 
-    What an alert needs in order to be delivered and resolved stays for as long as that takes: queued deliveries,
-    active incidents, and signals on their way to a pipeline.
+    What an alert needs in order to be delivered and resolved stays for as long as that takes: deliveries that are
+    queued or firing at their target, active incidents, and signals on their way to a pipeline.
     """
     for chunk in chunks(run_ids):
         looping = _select(connection, sa.select(runs.c.body).where(runs.c.id.in_(chunk), runs.c.looping_since >= 0))
@@ -210,8 +210,8 @@ def delete(connection: sa.Connection, run_ids: Sequence[str]) -> None:
                 "run_summaries",
                 "pending_signals",
             ):
-                settled = table.c.due.is_(None) if table.name == "deliveries" else sa.true()
-                connection.execute(table.delete().where(table.c.run_id.in_(chunk), settled))
+                finished = (table.c.due.is_(None), table.c.firing_since.is_(None)) if table is deliveries else ()
+                connection.execute(table.delete().where(table.c.run_id.in_(chunk), *finished))
         connection.execute(runs.delete().where(runs.c.id.in_(chunk)))
         # Grouping removes their occurrences and summaries, and takes them out of the totals of issues and cohorts.
         ungrouped.add(connection, chunk)

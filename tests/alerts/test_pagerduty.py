@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from mastwatch.review.issues import tracking
+from mastwatch.server.scrubber import Scrubber
 from tests.alerts.support import api_of, delivering, live_rig, on_sqlite, scripted_receiver
+from tests.server.pipeline.test_fleet import HOUSE, script_at, send, spend
+from tests.server.test_erasure import waiting_deliveries
 from tests.support.programs import eventually
 from tests.support.traffic import Script
 
@@ -46,13 +49,21 @@ class PagerDuty:
 
 
 @contextmanager
-def paging(store, key=KEY, **alerts):
+def paging(store, key=KEY, detection=None, **alerts):
     pagerduty = PagerDuty()
     with scripted_receiver(pagerduty.answer) as server:
         alerts |= {"pagerduty_url": server.url, "group_interval_seconds": 0}
-        rig = live_rig(store, webhook=None, pagerduty_key=key, alerts=alerts)
+        rig = live_rig(store, webhook=None, pagerduty_key=key, alerts=alerts, detection=detection or {})
         with delivering(rig):
             yield rig, pagerduty
+
+
+def deliver(rig, spans):
+    send(rig, spans)
+    eventually(lambda: not waiting_deliveries(rig))
+
+
+BUDGETS = HOUSE | {"budgets": [{"per": "hour", "dollars": 10}, {"per": "run", "dollars": 20}]}
 
 
 def test_runs_with_one_cause_are_one_incident_that_resolves_with_the_last(store):
@@ -100,3 +111,18 @@ def test_a_wrong_key_shows_in_the_deliveries_and_never_in_the_log(store, caplog)
         query = {"run_id": api.post("test-page").json()["run_id"]}
         eventually(lambda: api.get("deliveries", params=query).json()["deliveries"][-1]["error"] == "it answered 400")
     assert "a-wrong-key" not in caplog.text
+
+
+def test_an_hourly_budget_whose_run_is_deleted_stays_open_when_another_budget_resolves(store):
+    with paging(store, detection=BUDGETS) as (rig, pagerduty):
+        deleted, other = script_at(rig, "damson"), script_at(rig, "other")
+        deliver(rig, spend(deleted, 11) + deleted.end())
+        api_of(rig).delete(f"runs/{deleted.id}").raise_for_status()
+        Scrubber(rig.context).scrub()
+        deliver(rig, spend(other, 21))
+        deliver(rig, other.end())
+        assert len(pagerduty.open) == 1
+        assert pagerduty.events[-1]["payload"]["summary"].startswith("The service has spent")
+        assert "damson" not in str(pagerduty.events[1:]) + str(rig.alerts("pagerduty"))
+        rig.step(4_000)
+        eventually(lambda: not pagerduty.open)

@@ -7,7 +7,7 @@ from mastwatch.alerts import outbox
 from mastwatch.cli import build_app
 from mastwatch.config import ConfigError, load_settings
 from mastwatch.store import schema
-from tests.alerts.support import delivering, live_rig, on_sqlite
+from tests.alerts.support import api_of, delivering, live_rig, on_sqlite
 from tests.support.programs import eventually
 from tests.support.rig import Rig
 from tests.support.service import receiver, serve
@@ -39,7 +39,8 @@ def test_the_first_route_that_matches_is_used_and_otherwise_the_top_level(store)
     }
 
 
-def test_an_alert_that_fired_before_its_route_was_added_still_resolves_where_it_fired(store):
+@pytest.mark.parametrize("deleted", [False, True])
+def test_an_alert_that_fired_before_its_route_was_added_still_resolves_where_it_fired(store, deleted):
     run = Script("a", "red-shop")
     with receiver() as old, receiver() as new:
         rig = live_rig(store, webhook=old.url)
@@ -49,6 +50,8 @@ def test_an_alert_that_fired_before_its_route_was_added_still_resolves_where_it_
         alerts = {"group_interval_seconds": 0, "routes": [route("red-*", webhook=new.url)]}
         rig = live_rig(store, webhook=old.url, alerts=alerts)
         with delivering(rig):
+            if deleted:
+                api_of(rig).delete(f"runs/{run.id}").raise_for_status()
             rig.send(run.end())
             eventually(lambda: old.statuses() == ["firing", "resolved"])
 
