@@ -7,7 +7,7 @@ from collections import Counter
 import sqlalchemy as sa
 
 from mastwatch.config.service import MIB, RetentionConfig
-from mastwatch.store import runs, schema, tokens
+from mastwatch.store import detached, runs, schema, tokens
 from mastwatch.store.database import Store
 
 DAY = 86_400
@@ -105,8 +105,12 @@ def expire_controls(store: Store, now: float, forget_seconds: float, audit_days:
         tokens.forget_revoked(connection, now - audit_days * DAY)
         finished = deliveries.c.due.is_(None), deliveries.c.firing_since.is_(None)
         connection.execute(deliveries.delete().where(deliveries.c.created < now - DAY, *finished))
-        # A delivery that is still here after two days was waiting for a target that is no longer configured.
-        connection.execute(deliveries.delete().where(deliveries.c.created < now - 2 * DAY))
+        # A delivery that is still here after two days was waiting for a target that is no longer configured, unless it
+        # records an alert that is still firing.
+        deleted_runs = [incident.page.run_id for incident in detached.load(connection) if incident.page]
+        goes_on = deliveries.c.run_id.in_(runs.looping_ids()) | deliveries.c.run_id.in_(deleted_runs)
+        firing = deliveries.c.firing_since.is_not(None) & goes_on
+        connection.execute(deliveries.delete().where(deliveries.c.created < now - 2 * DAY, ~firing))
 
 
 def _oldest_events() -> sa.Select[tuple[int, float]]:

@@ -4,8 +4,12 @@ import json
 from contextlib import contextmanager
 from datetime import datetime
 
+import pytest
+
 from mastwatch.review.issues import tracking
 from mastwatch.server.scrubber import Scrubber
+from mastwatch.server.service import apply_retention
+from mastwatch.store.retention import DAY
 from tests.alerts.support import api_of, delivering, live_rig, on_sqlite, scripted_receiver
 from tests.server.pipeline.test_fleet import HOUSE, script_at, send, spend
 from tests.server.test_erasure import waiting_deliveries
@@ -126,3 +130,20 @@ def test_an_hourly_budget_whose_run_is_deleted_stays_open_when_another_budget_re
         assert "damson" not in str(pagerduty.events[1:]) + str(rig.alerts("pagerduty"))
         rig.step(4_000)
         eventually(lambda: not pagerduty.open)
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_an_alert_that_has_fired_for_days_stays_open_when_another_in_its_group_resolves(store, deleted):
+    with paging(store, detection=BUDGETS) as (rig, pagerduty):
+        first = script_at(rig, "first")
+        deliver(rig, spend(first, 11) + first.end())
+        if deleted:
+            api_of(rig).delete(f"runs/{first.id}").raise_for_status()
+        rig.now += 3 * DAY
+        apply_retention(rig.context)
+        # The pipeline took no step in those days, so the clock is set back to let the hour's incident go on.
+        rig.now -= 3 * DAY
+        other = script_at(rig, "other")
+        deliver(rig, spend(other, 21))
+        deliver(rig, other.end())
+        assert len(pagerduty.open) == 1
