@@ -56,7 +56,9 @@ class Alert(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def group_id(self) -> str:
-        return _labels_id(self.group)
+        """A test alert or an outage is sent by itself, since no record is kept of which others are firing with it."""
+        alone = self.labels["severity"] == "page" and not self.about_a_run
+        return self.fingerprint if alone else _labels_id(self.group)
 
     @property
     def fingerprint(self) -> str:

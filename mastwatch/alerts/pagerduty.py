@@ -16,12 +16,7 @@ def pagerduty_body(routing_key: str, notification: Notification) -> object:
 
     PagerDuty adds a trigger to the open incident that has its `dedup_key`, so a repeat pages nobody again.
     """
-    first = notification.news[0]
-    # Each node reports and resolves its own outage, so an alert that is not about a run gets its own `dedup_key`.
-    event = {
-        "routing_key": routing_key,
-        "dedup_key": f"mastwatch-{first.group_id if first.about_a_run else first.fingerprint}",
-    }
+    event = {"routing_key": routing_key, "dedup_key": f"mastwatch-{notification.news[0].group_id}"}
     if not notification.firing:
         return event | {"event_action": "resolve"}
     alert, *others = notification.firing

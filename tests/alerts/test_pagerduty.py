@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from mastwatch.alerts import outbox
 from mastwatch.review.issues import tracking
 from mastwatch.server.scrubber import Scrubber
 from mastwatch.server.service import apply_retention
@@ -106,6 +107,19 @@ def test_a_test_alert_stays_open_for_a_minute(store):
         eventually(lambda: pagerduty.paged)
     assert len(pagerduty.open) == 1
     assert [alert.status for alert in rig.alerts("pagerduty")] == ["firing", "resolved"]
+
+
+@on_sqlite
+def test_test_alerts_whose_resolutions_are_due_together_all_resolve(store):
+    with paging(store) as (rig, pagerduty):
+        for count in (1, 2):
+            api_of(rig).post("test-page").raise_for_status()
+            eventually(lambda count=count: len(pagerduty.open) == waiting_deliveries(rig) == count)
+        # A restart makes every delivery due.
+        with store.write() as connection:
+            outbox.release_all(connection)
+        eventually(lambda: not waiting_deliveries(rig))
+        assert not pagerduty.open
 
 
 @on_sqlite
