@@ -16,6 +16,7 @@ from mastwatch.server.scrubber import SETTLE_SECONDS, Scrubber
 from mastwatch.server.service import apply_retention
 from mastwatch.store import Store, deletions, erasures, schema
 from tests.alerts.support import delivering, live_rig, on_sqlite
+from tests.server.pipeline.test_fleet import GAPS, HOUSE, keep_relaunching, relaunch, script_at, send, spend
 from tests.support import captures
 from tests.support.pages import client_of, group
 from tests.support.programs import eventually
@@ -239,3 +240,24 @@ def test_an_erased_user_s_ended_runs_leave_the_comparisons_and_the_loop_across_t
     tenants.rig.step(after=3_600)
     settle(tenants.rig)
     assert b"damson-ended" not in stored_bytes(store)
+
+
+@pytest.mark.parametrize("per", ["conversation", "hour"])
+def test_a_shared_budget_forgets_the_name_of_the_erased_run_that_passed_it(store, per):
+    rig = Rig(store, webhook=None, detection=HOUSE | {"budgets": [{"per": per, "dollars": 10}]})
+    run = script_at(rig, "damson-run")
+    send(rig, spend(run, 11, "chat") + run.end())
+    assert client_of(rig).delete("/api/v1/conversations/chat").json()["runs"] == 1
+    settle(rig)
+    assert b"damson" not in stored_bytes(store)
+
+
+def test_a_deleted_run_s_name_does_not_come_back_when_its_subject_recurs(store):
+    rig = Rig(store, webhook=None)
+    run = script_at(rig, "damson-run")
+    send(rig, relaunch(run))
+    client_of(rig).delete(f"/api/v1/runs/{run.id}").raise_for_status()
+    settle(rig)
+    keep_relaunching(rig, GAPS[:2])
+    settle(rig)
+    assert b"damson" not in stored_bytes(store)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from fnmatch import fnmatchcase
 
 import msgspec
@@ -76,6 +76,11 @@ class SharedBudgets:
 
     def save(self) -> Saved:
         return self._conversations.items(), self._services.items()
+
+    def forget_text(self, run_ids: Set[str]) -> None:
+        for account in self._conversations.values() + self._services.values():
+            for over in account.over.values():
+                over.location = over.location.unnamed_if_in(run_ids)
 
     def add(self, spend: Spend, rules: DetectionConfig) -> Iterator[Finding]:
         service = spend.location.service

@@ -10,7 +10,7 @@ from mastwatch.config.detection import DetectionConfig
 from mastwatch.config.service import RunsConfig
 from mastwatch.detectors.overrides import rules_for
 from mastwatch.engine.fleet import baselines, budgets, loops
-from mastwatch.engine.fleet.records import FleetRecord, SeriesOpinion, Spend, locations_in
+from mastwatch.engine.fleet.records import FleetRecord, SeriesOpinion, Spend
 from mastwatch.engine.opinions.messages import Opinion, Request
 from mastwatch.findings import Finding
 
@@ -48,11 +48,10 @@ class Fleet:
     def memory(self) -> bytes:
         return msgspec.msgpack.encode(_Memory(self._loops.save(), self._budgets.save(), self.baselines.save()))
 
-    def forget_names(self, run_ids: Set[str]) -> None:
-        """Drop the names of deleted runs. Their counts stay, so that deleting runs cannot hide a loop."""
-        for location in locations_in([self._loops.save(), self._budgets.save(), self.baselines.save()]):
-            if location.run_id in run_ids:
-                msgspec.structs.force_setattr(location, "run", "(deleted)")
+    def forget_text(self, run_ids: Set[str]) -> None:
+        """Drop the text that comes from deleted runs. Their counts stay, so that deleting runs cannot hide a loop."""
+        self._loops.forget_text(run_ids)
+        self._budgets.forget_text(run_ids)
 
     def read(
         self,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Sequence, Set
+from itertools import chain, pairwise
 
 import msgspec
 
@@ -92,6 +92,16 @@ class LoopsAcrossRuns:
         for subject, series in self._recurring.items():
             saved.setdefault(id(series), ([], series))[0].append(subject)
         return list(saved.values())
+
+    def forget_text(self, run_ids: Set[str]) -> None:
+        """Drop the names of these runs, and any second opinion's reason that may quote them."""
+        for series in chain(self._new.values(), self._recurring.values(), *self._by_output.values()):
+            for run in series.runs:
+                run.location = run.location.unnamed_if_in(run_ids)
+            if loop := series.paged:
+                loop.location = loop.location.unnamed_if_in(run_ids)
+                if loop.explanation and any(run.location.run_id in run_ids for run in series.runs):
+                    loop.explanation = ""
 
     def add(self, finished: RunSummary, content: RunContent, rules: DetectionConfig) -> Finding | None:
         """Return the page of the loop that the run is part of, which is the same finding each time."""

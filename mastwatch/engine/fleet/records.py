@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Set
 from typing import Any
 
 import msgspec
@@ -41,22 +41,13 @@ class Location(msgspec.Struct, array_like=True, frozen=True, gc=False):
     def latest(cls, record: RunRecord) -> Location:
         return cls(record.id, record.name, record.service, record.release, record.events - 1, record.last_time)
 
+    def unnamed_if_in(self, deleted: Set[str]) -> Location:
+        return msgspec.structs.replace(self, run="(deleted)") if self.run_id in deleted else self
+
     def finding(self, detector: str, pattern: str, *distinct: str, **fields: Any) -> Finding:
         """The same arguments give the same id, so a page that is sent again renews the first."""
         identity = stable_id(self.run_id, str(self.event), detector, pattern, *distinct)
         return Finding(id=identity, detector=detector, pattern=pattern, **msgspec.structs.asdict(self), **fields)
-
-
-def locations_in(saved: object) -> Iterator[Location]:
-    """Yield every location in a part of the fleet's memory, however deep it lies."""
-    if isinstance(saved, Location):
-        yield saved
-    elif isinstance(saved, msgspec.Struct):
-        yield from locations_in(msgspec.structs.astuple(saved))
-    elif isinstance(saved, list | tuple):
-        for part in saved:
-            if isinstance(part, list | tuple | msgspec.Struct):
-                yield from locations_in(part)
 
 
 class Quote(msgspec.Struct, array_like=True, gc=False):

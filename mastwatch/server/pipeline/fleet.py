@@ -57,7 +57,7 @@ class FleetLink:
         fleet.save_handovers(connection, handovers)
 
     def forget(self, run_ids: Iterable[str]) -> None:
-        """Remove the names of these deleted runs from the fleet's state when it is next saved."""
+        """Remove the text of these deleted runs from the fleet's state when it is next saved."""
         if self._leads:
             self._deleted_since_save.update(run_ids)
             self._unsaved = True
@@ -89,7 +89,7 @@ class FleetLink:
         found = self._read(reader, [row.body for row in rows], requests)
         self.recorder.usual = reader.baselines.usual()
         if save and self._deleted_since_save:
-            reader.forget_names(self._deleted_since_save)
+            reader.forget_text(self._deleted_since_save)
             self._deleted_since_save.clear()
         state = (reader.memory(), msgspec.msgpack.encode(self.recorder.usual)) if save else None
         self._turn += 1

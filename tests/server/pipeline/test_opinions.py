@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from mastwatch.server.model_checks import start_model_checks
-from mastwatch.store import opinions, runs, schema
+from mastwatch.server.pipeline.fleet import SAVE_SECONDS
+from mastwatch.store import deletions, fleet, opinions, runs, schema
 from tests.server.pipeline.test_fleet import GAPS, script_at
 from tests.support.model_server import Turn, model_server
 from tests.support.opinions import REASON, opines
@@ -150,17 +151,33 @@ def test_a_run_that_has_ended_costs_nothing_and_one_that_is_deleted_keeps_no_opi
     assert (rig.rows(schema.second_opinions), len(model.requests)) == (0, 1)
 
 
-def test_a_series_pages_once_across_restarts(start, model):
-    rig = start()
+def relaunch_until_confirmed(rig, *, restarts):
     for number, gap in enumerate(GAPS[:9], 1):
         rig.step(gap)
         script = script_at(rig, f"run-{number}")
         rig.send([script.tool("get_ticket", {"id": "OPS-614"}, script.words(30)), *script.end()])
         rig.step(1)
         rig.after_checks((number >= 6) + (number >= 8))
-        if number > 2:
+        if restarts and number > 2:
             rig.crash()
         rig.step(1)
         rig.step(1)
+
+
+def test_a_series_pages_once_across_restarts(start, model):
+    rig = start()
+    relaunch_until_confirmed(rig, restarts=True)
     (page,) = rig.findings(severity="page")
     assert (page.reasoning, rig.story(), len(model.requests)) == (REASON, ["firing"], 2)
+
+
+def test_the_reason_for_a_series_is_forgotten_with_its_runs_and_its_alert_goes_on(start):
+    rig = start()
+    relaunch_until_confirmed(rig, restarts=False)
+    with rig.store.write() as connection:
+        deletions.delete_runs(connection, [run.id for run in runs.search(connection, limit=99)], rig.now)
+    for _ in range(2):
+        rig.step(SAVE_SECONDS)
+    with rig.store.read() as connection:
+        assert REASON.encode() not in fleet.state(connection, "memory")
+    assert rig.story() == ["firing"]
