@@ -77,8 +77,10 @@ class Fleet:
                 pages = (self._loops.take_opinion(opinion) for opinion in consult([request]))
                 findings += filter(None, pages)
             for finding in findings:
-                if finding.detector not in rules.disabled:
-                    finding.muted = "shadow" if rules.shadow and finding.severity == "page" else None
+                # A chain may pass through several services. Its page follows the settings of the one that it alerts.
+                own = rules_for(config, finding.service, "", None)
+                if finding.detector not in own.disabled:
+                    finding.muted = "shadow" if own.shadow and finding.severity == "page" else None
                     found[finding.id] = finding
                     self.loop_runs.update((run_id, finding.id) for run_id in finding.runs)
         return list(found.values())

@@ -120,7 +120,8 @@ class LoopsAcrossRuns:
         self._index(series, content.outputs)
 
         if series.paged is None:
-            if (pattern := series.loop(content, rules.repeats + 2)) is None:
+            # If this service has switched the detector off, a chain pages at its next run in another service.
+            if NAME in rules.disabled or (pattern := series.loop(content, rules.repeats + 2)) is None:
                 return None
             wasted = [run for run in series.runs[-2 * rules.repeats :] if run.fruitless]
             series.paged = PagedLoop(pattern, finished.location, wasted[0].started)

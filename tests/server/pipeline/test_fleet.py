@@ -10,6 +10,7 @@ from mastwatch.server.pipeline.fleet import SAVE_SECONDS
 from mastwatch.store import runs, schema
 from mastwatch.store.summaries import Scope
 from tests.support.rig import Rig
+from tests.support.scenes import Team
 from tests.support.traffic import Script
 
 # Uneven, as no schedule is.
@@ -63,6 +64,25 @@ def test_a_loop_across_runs_pages_once_and_resolves_when_the_runs_stop(store, re
     rig.step(300)
     assert (rig.story(), rig.pipeline.engine.runs) == (["firing", "ended"], {})
     assert (rig.rows(schema.fleet_notes), rig.rows(schema.pending_signals)) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("override", "alerted"),
+    [
+        ({"service": "neither", "shadow": True}, "blue"),
+        ({"service": "red", "shadow": True}, "blue"),
+        ({"service": "red", "disabled": ["across_runs"]}, "blue"),
+        ({"service": "blue", "disabled": ["across_runs"]}, "red"),
+    ],
+)
+def test_one_team_s_override_does_not_decide_the_other_s_alert_for_a_chain_through_both(store, override, alerted):
+    rig = Rig(store, detection={"overrides": [override]})
+    words = "Thanks so much for all your help with this!", "You are most welcome, have a lovely day!"
+    for number in range(16):
+        rig.step(4)
+        run = Team(f"run-{number}", service=("red", "blue")[number % 2], start=rig.now)
+        send(rig, [run.start(words[number % 2]), run.say("bot", words[1 - number % 2]), *run.end()])
+    assert [(alert.labels["service"], alert.status) for alert in rig.alerts()] == [(alerted, "firing")]
 
 
 def test_the_waste_of_a_loop_across_runs_is_counted_once(store):
