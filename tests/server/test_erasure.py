@@ -116,6 +116,18 @@ def test_erasure_keeps_to_its_scope_and_takes_spans_that_were_still_waiting_but_
     assert kept == {"other-service", "other-team", "other-team-waiting", "later"}
 
 
+def test_a_restart_just_after_waiting_spans_were_stored_does_not_undo_their_erasure(store):
+    rig = Rig(store)
+    api = client_of(rig)
+    rig.acknowledge(looping_run("shop", "damson")[1])
+    api.delete("/api/v1/users/damson-user").raise_for_status()
+    rig.step()
+    rig.crash()
+    settle(rig)
+    assert api.get("/api/v1/runs").json()["runs"] == []
+    assert rig.story() == ["firing", "deleted"]
+
+
 @on_sqlite
 @pytest.mark.parametrize("name", sorted(captures.MANIFEST)[::3])
 def test_a_deleted_run_of_third_party_spans_leaves_the_checkpoint_too(store, name):

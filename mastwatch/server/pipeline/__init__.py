@@ -282,6 +282,8 @@ class Pipeline:
             self._opinions.save(connection)
             pending.remove(connection, self._pending)
             detached.save(connection, changes.detached.values())
+            # A restart before the next poll would lose `_stored_since_poll`, so known erasures are applied here too.
+            deletions.delete_runs(connection, erasures.erased_among(connection, changes.records.values()), now)
             if checkpoint:
                 partitions.save(connection, self._partition, checkpoint)
         self._pending = []
