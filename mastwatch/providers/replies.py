@@ -13,12 +13,16 @@ MAX_REPLY_BYTES = 32 * 2**20
 
 
 class ReplyReader:
-    """Takes a response's body in pieces of any size, after decompression."""
+    """Takes a response's body in pieces of any size, after decompression.
 
-    def __init__(self, api: Api, content_type: str) -> None:
+    The body itself shows whether it is JSON or server-sent events. Some servers, such as the one for Codex with a
+    ChatGPT account, send a stream with no content type, and clients read it all the same.
+    """
+
+    def __init__(self, api: Api) -> None:
         self._api = api
         self._stream = api.stream()
-        self._is_streamed = "text/event-stream" in content_type.lower()
+        self._is_streamed: bool | None = None
         self._unread = bytearray()
         self._data: list[bytes] = []
         self._size = 0
@@ -32,6 +36,8 @@ class ReplyReader:
         if self._size > MAX_REPLY_BYTES:
             return
         self._unread += chunk
+        if self._is_streamed is None and (start := chunk.lstrip()):
+            self._is_streamed = not start.startswith((b"{", b"["))
         if self._is_streamed and (end := chunk.rfind(b"\n")) >= 0:
             end += len(self._unread) - len(chunk) + 1
             lines = bytes(self._unread[:end]).splitlines()

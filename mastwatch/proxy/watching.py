@@ -67,7 +67,7 @@ class Watch:
         except UnreadableError:
             self._runs.counts["unreadable_responses"] += 1
         if status < 300:
-            self._reader = ReplyReader(self.api, headers.get("content-type", ""))
+            self._reader = ReplyReader(self.api)
 
     def chunk(self, data: bytes) -> bool:
         """Read the next piece of the response. Return whether the reply is now complete."""

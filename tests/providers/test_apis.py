@@ -45,8 +45,8 @@ def responses(model):
     return found
 
 
-def read(api, *chunks, content_type="text/event-stream"):
-    reader = ReplyReader(api, content_type)
+def read(api, *chunks):
+    reader = ReplyReader(api)
     for chunk in chunks:
         reader.feed(chunk)
     return reader.reply()
@@ -63,7 +63,7 @@ def gist(reply):
 @each_api
 @given(size=st.integers(1, 300), line_end=st.sampled_from([b"\n", b"\r\n"]))
 def test_a_stream_in_pieces_of_any_size_reads_as_the_whole_reply(api, responses, size, line_end):
-    whole = read(api, responses[api, False].content, content_type="application/json")
+    whole = read(api, responses[api, False].content)
     assert gist(whole)[:2] == (SAID.text, [("get_order", '{"all":true,"order_id":"A-1"}')])
     body = responses[api, True].content.replace(b"\n", line_end)
     assert gist(read(api, *(body[at : at + size] for at in range(0, len(body), size)))) == gist(whole)
@@ -154,7 +154,7 @@ def test_a_last_event_with_no_output_keeps_the_items_before_it():
 def test_geminis_stream_may_be_a_json_list_and_its_thoughts_are_not_its_words():
     parts = [{"text": "Hm.", "thought": True}, {"text": "Hel"}, {"text": "lo"}]
     body = json.dumps([{"candidates": [{"content": {"parts": [part]}}]} for part in parts]).encode()
-    assert read(GENERATE_CONTENT, body, content_type="application/json").text == "Hello"
+    assert read(GENERATE_CONTENT, body).text == "Hello"
 
 
 def test_a_tool_that_the_provider_ran_is_not_asked_of_the_client():

@@ -318,3 +318,12 @@ async def test_a_token_goes_in_the_path_or_a_header_and_is_not_forwarded(unstart
                 statuses.append(reply.status)
     assert statuses == [401] * 4 + [200] * 4
     assert [TOKEN in f"{request.raw_path} {request.headers}" for request, _ in proxy.received] == [False, False]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Type": "text/plain"}, {"Content-Type": "application/json"}])
+async def test_a_stream_is_read_whatever_its_content_type(proxy, sink, headers):
+    usage = b'data: {"usage": {"prompt_tokens": 7}}\n\n'
+    proxy.handler = answering(b"\n" + chunk("Hel") + chunk("lo", "stop") + usage, headers=headers)
+    async with proxy.client.post(proxy.url + CHAT, json=ASKING) as reply:
+        await reply.read()
+    assert [(event.input_tokens, event.text) for event in sink.events("model", "message")] == [(7, None), (0, "Hello")]

@@ -17,7 +17,7 @@ from mastwatch.providers.replies import MAX_REPLY_BYTES, ReplyReader
 
 def when_read(response: Any, api: Api, report: Callable[[Reply], object]) -> None:
     """Once the response is closed, call `report` with the reply, or with as much of it as the application read."""
-    reader = ReplyReader(api, response.headers.get("content-type", ""))
+    reader = ReplyReader(api)
 
     @catches_faults
     def read(body: bytes) -> None:
