@@ -27,6 +27,8 @@ from mastwatch.proxy.runs import LiveRun, ProxiedConversation, Runs
 SIDE_CALL_AGENT = "helper"
 _SUB_AGENT = "sub-agent"
 _MAX_ACTION_CHARS = 32_000
+_RETRIED_STATUSES = (408, 409, 429)
+"""The statuses under 500 that the providers' SDKs retry."""
 
 
 class ProxiedExchange(Exchange):
@@ -41,6 +43,8 @@ class ProxiedExchange(Exchange):
         self._session = request.session
         # A named run is one session, whatever sessions the client has within it.
         self._session_key = f"{self.owner} {'' if caller.run else self._session}" if caller.run or self._session else ""
+        self.status = 0
+        """The status of the upstream's response, or 0 if none came."""
         self._live: LiveRun | None = None
         self._is_branch = False
         """Whether it joins its session's run without continuing a conversation. Its results may be duplicates."""
@@ -78,6 +82,7 @@ class ProxiedExchange(Exchange):
         if self._session_key and (conversation.tools or self._caller.run or not self.position.is_first):
             self._runs.set_session(self._session_key, live)
         self._live, conversation.is_working, conversation.written_action = live, True, None
+        conversation.awaits_retry = False
         live.in_flight += 1
         if not conversation.is_side_call:
             live.error = None
@@ -201,6 +206,8 @@ class ProxiedExchange(Exchange):
                 self._runs.on_refusal(error.reason, self.position.opening)
         elif live and not conversation.is_side_call:
             live.error = error if isinstance(error, str) else None
+            is_final = 400 <= self.status < 500 and self.status not in _RETRIED_STATUSES
+            conversation.awaits_retry = live.error is not None and not is_final
 
     def expect(self, reply: Reply | None, *, failed: bool) -> None:
         self.leave()

@@ -16,7 +16,9 @@ from mastwatch.hooks._safety.faults import RunStopped
 from mastwatch.providers.conversations import Conversations
 
 ANSWERED_SECONDS = 30.0
-"""How long a run stays open after the model's answer, or after an error, in case the client continues or retries."""
+"""How long a run stays open after the model's answer, or after an error, in case the client continues."""
+RETRY_SECONDS = 300.0
+"""How long it stays open after an error that may pass. A retry that began a new run would start its budget again."""
 WAITING_SECONDS = 3600.0
 """How long it stays open for a tool's result."""
 NAMED_SECONDS = 600.0
@@ -40,6 +42,8 @@ class ProxiedConversation(Conversation):
         """Whether this is a helper request that is not part of an agent's work, such as one for a session's title."""
         self.is_working = False
         """Whether it has a request in flight, or the model is waiting for a result."""
+        self.awaits_retry = False
+        """Whether its latest request failed in a way that clients try again after a wait."""
         self.written_action: str | None = None
         """The latest reply, if it may hold an action written as text."""
 
@@ -111,6 +115,8 @@ class LiveRun:
     def is_over(self, now: float) -> bool:
         quiet = now - self.last_active
         if self.in_flight or quiet < (NAMED_SECONDS if self.is_named else ANSWERED_SECONDS):
+            return False
+        if quiet < RETRY_SECONDS and any(each.awaits_retry for each in self.conversations):
             return False
         return quiet >= WAITING_SECONDS or not any(each.is_working for each in self.conversations)
 

@@ -60,6 +60,8 @@ class Watch:
 
     def response(self, status: int, headers: Mapping[str, str]) -> None:
         self._status = status
+        if self._exchange:
+            self._exchange.status = status
         if self._on_reply is None:
             return
         try:

@@ -315,3 +315,26 @@ async def test_a_loop_of_stored_responses_made_in_the_background_is_stopped(prox
     (events,) = sink.runs().values()
     assert events[-1].stopped_by == "guard"
     assert [event.input_tokens for event in events if event.kind == "model"] == [7] * (len(proxy.received) // 2)
+
+
+@pytest.mark.parametrize("status", [429, 529])
+async def test_a_budget_outlasts_a_clients_wait_to_retry(proxy, sink, status):
+    sink.watch(guard=True, detection={"budgets": [{"dollars": 6}]})
+    chat, went = Chat(proxy, "Read every shelf."), []
+    for shelf in range(4):
+        await chat.say(status=status)
+        proxy.runs.end_quiet(time.monotonic() + 61)
+        went.append(await chat.step(f"shelf {shelf} is full", shelf=shelf))
+    assert (went, len(sink.runs())) == ([True, True, True, False], 1)
+
+
+async def test_a_run_ends_with_its_error_if_no_retry_comes(proxy, sink):
+    recovered = Chat(proxy, "One")
+    await recovered.say(status=429)
+    await recovered.say()
+    await Chat(proxy, "Two").say(status=429)
+    ends = []
+    for seconds in (runs.ANSWERED_SECONDS, runs.RETRY_SECONDS):
+        proxy.runs.end_quiet(time.monotonic() + seconds)
+        ends.append([event.error for event in sink.events("run_end")])
+    assert ends == [[False], [False, True]]
