@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,14 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from mastwatch.bounded import Table
+from mastwatch.events import as_text
 from mastwatch.providers.messages import Message, read_message
 from mastwatch.values import digest, parsed
 
 _MAX_SUMMARIES = 20_000
+_SHORTEST_FILE = 1024
+# A file is sent in Base64, as a whole string or after the comma of a data URL.
+_FILE = re.compile(rb'[",][A-Za-z0-9+/_-]{%d,}' % _SHORTEST_FILE)
 
 
 class Summary(msgspec.Struct, frozen=True, gc=False):
@@ -27,6 +32,8 @@ TEXTLESS_SYSTEM_MESSAGE = Summary("system", digest(""))
 
 _summaries: Table[int, Summary] = Table(_MAX_SUMMARIES)
 """Cached summaries, by the hash of a message's JSON."""
+_sizes: Table[int, int] = Table(_MAX_SUMMARIES)
+"""Cached sizes of long messages, by the same hash."""
 
 
 def plain(value: object) -> Any:
@@ -73,6 +80,19 @@ class History:
             summary = _summarise(self.message(index))
             _summaries.put(key, summary)
         return summary
+
+
+def json_size(value: object) -> int:
+    """Return the size of a value's JSON without its images and files, whose bytes say little about their tokens."""
+    json = value if isinstance(value, msgspec.Raw) else (as_text(value) or "").encode(errors="replace")
+    if len(json) < _SHORTEST_FILE:
+        return len(json)
+    view = memoryview(json)
+    key = xxh3_64_intdigest(view)
+    if (size := _sizes.get(key)) is None:
+        size = len(view) - sum(found.end() - found.start() for found in _FILE.finditer(view))
+        _sizes.put(key, size)
+    return size
 
 
 def _read(item: object) -> Message:

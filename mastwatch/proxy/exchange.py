@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import copy
 
-import msgspec
-
-from mastwatch.events import Event, as_text
+from mastwatch.events import Event
 from mastwatch.hooks._recording.current_run import begin
 from mastwatch.hooks._recording.exchange import Exchange, PendingToolCall
 from mastwatch.hooks._recording.recorder import Call, Recorder
@@ -20,7 +18,7 @@ from mastwatch.ingest.command_output import read_gemini_footer, read_report
 from mastwatch.ingest.text_actions import answered_action
 from mastwatch.providers.api import Reply, Request
 from mastwatch.providers.conversations import hash_of
-from mastwatch.providers.history import plain
+from mastwatch.providers.history import json_size
 from mastwatch.proxy.callers import Caller
 from mastwatch.proxy.runs import LiveRun, ProxiedConversation, Runs
 
@@ -139,10 +137,7 @@ class ProxiedExchange(Exchange):
         """The size of the JSON, since the messages are not parsed."""
         if self.conversation.is_side_call:
             return None
-        items = request.history.items
-        if items and isinstance(items[0], msgspec.Raw):
-            return sum(map(len, items)) + len(request.system or "")
-        return len(as_text([*items, plain(request.system)]) or "")
+        return sum(map(json_size, request.history.items)) + json_size(request.system)
 
     def advice(self, request: Request) -> dict[int, str]:
         return {} if self.conversation.is_side_call else super().advice(request)

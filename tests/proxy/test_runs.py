@@ -1,6 +1,7 @@
 """How the proxy finds runs and agents in requests, and what it does to them."""
 
 import asyncio
+import base64
 import gc
 import json
 import random
@@ -338,3 +339,16 @@ async def test_a_run_ends_with_its_error_if_no_retry_comes(proxy, sink):
         proxy.runs.end_quiet(time.monotonic() + seconds)
         ends.append([event.error for event in sink.events("run_end")])
     assert ends == [[False], [False, True]]
+
+
+@pytest.mark.parametrize(("kind", "fits"), [("image", True), ("text", False)])
+async def test_with_no_token_counts_a_budget_counts_text_and_not_an_images_bytes(proxy, sink, kind, fits):
+    async def without_usage(request):
+        return web.json_response({"choices": [{"message": json.loads(request.headers["X-Reply"])}]})
+
+    sink.watch(guard=True, detection={"budgets": [{"dollars": 1}]})
+    image = {"url": f"data:image/png;base64,{base64.b64encode(random.Random(0).randbytes(10**6)).decode()}"}
+    parts = {"image": {"type": "image_url", "image_url": image}, "text": {"type": "text", "text": "a box " * 250_000}}
+    chat = Chat(proxy, [parts[kind]])
+    proxy.handler = without_usage
+    assert [await chat.step(f"shelf {shelf} is full", shelf=shelf) for shelf in range(2)] == [True, fits]
