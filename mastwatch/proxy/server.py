@@ -128,6 +128,8 @@ class Proxy:
             return await forwarding.forward_websocket(self._session, request, upstream, url, headers)
         peer = request.transport and request.transport.get_extra_info("peername")
         caller, keys = identify(request.headers, request.query.items(), peer)
+        # The token is part of the base URL, which an agent may print and which no pattern would take for a secret.
+        keys += [self._token] if self._token else []
         body: bytes | AsyncIterator[bytes] | None = request.content.iter_any() if request.body_exists else None
         watch, held = None, _HeldBody(self._held_bytes)
         try:

@@ -327,3 +327,14 @@ async def test_a_stream_is_read_whatever_its_content_type(proxy, sink, headers):
     async with proxy.client.post(proxy.url + CHAT, json=ASKING) as reply:
         await reply.read()
     assert [(event.input_tokens, event.text) for event in sink.events("model", "message")] == [(7, None), (0, "Hello")]
+
+
+async def test_the_proxys_token_is_not_reported_when_an_agent_prints_its_base_url(unstarted, sink):
+    token = "0f3c9a7e51d24b680f3c9a7e51d24b68"
+    proxy = await unstarted.start(token)
+    proxy.handler = answering()
+    asking = {"messages": [{"role": "user", "content": f"OPENAI_BASE_URL={proxy.url}/{token}/openai/v1"}]}
+    async with proxy.client.post(f"{proxy.url}/{token}{CHAT}", json=asking) as reply:
+        await reply.read()
+    assert json.loads(proxy.received[0][1]) == asking
+    assert [event.text for event in sink.events("run_start")] == [f"OPENAI_BASE_URL={proxy.url}/[API key]/openai/v1"]
