@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 import mastwatch
+from mastwatch.hooks._recording.recorder import Recorder
 from mastwatch.hooks._steering import polling
 from tests.support.programs import eventually, free_port
 from tests.support.service import MASTWATCH
@@ -295,3 +296,20 @@ def test_runs_go_on_when_the_service_is_unreachable(caplog):
     with mastwatch.run("r") as run:
         eventually(lambda: "so runs continue" in caplog.text)
         assert stop_of(run) is None
+
+
+def test_a_guard_hears_at_once_of_the_silences_for_each_new_service_of_a_shared_proxy(service, monkeypatch):
+    monkeypatch.setattr(polling, "SETTINGS_POLL_SECONDS", 3600)
+    silence = {"service": "the-latest", "seconds": 600, "comment": "known"}
+    service.http.post("/api/v1/silences", json=silence).raise_for_status()
+    mastwatch.watch(service.url, guard=True)
+    for number in range(2 * polling.MAX_SERVICES):
+        Recorder("r", service=f"team-{number}")
+
+    def goes_on():
+        run = Recorder("r", service="the-latest")
+        loop(run)
+        run.end()
+        return stop_of(run) is None
+
+    assert eventually(goes_on)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 import msgspec
 
+from mastwatch.bounded import Table
 from mastwatch.conventions import STOPS_PATH
 from mastwatch.hooks._safety.faults import catch_faults, log_once
 from mastwatch.hooks._safety.table import CappedTable
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 POLL_SECONDS = 1.0
 SETTINGS_POLL_SECONDS = 10.0
 IDS_PER_REQUEST = 500
-MAX_SERVICES = 16
+# The most that the service takes in one request.
+MAX_SERVICES = 100
 # A process that resumes a run may finish its part between two polls. It keeps polling for this long afterwards, so that
 # it can stop the run's next part.
 POLL_AFTER_END_SECONDS = 60.0
@@ -135,7 +137,8 @@ class SettingsListener(_Poller):
     def __init__(self, connection: Connection, guard: Guard) -> None:
         super().__init__(connection)
         self._guard = guard
-        self._services: set[str] = set()
+        self._services: Table[str, None] = Table(MAX_SERVICES)
+        self._settings_due = 0.0
         self._runs: CappedTable[object, str] = CappedTable()
 
     def add_run(self, key: object, run_id: str) -> None:
@@ -145,21 +148,24 @@ class SettingsListener(_Poller):
         self._runs.pop(key)
 
     def listen(self, service: str) -> None:
-        if len(self._services) < MAX_SERVICES:
-            self._services.add(service)
+        """Ask about the services that most recently began a run. A shared proxy reports for many."""
+        is_new = service not in self._services
+        self._services.put(service, None)
+        if is_new:
+            self._settings_due = 0.0
         self.start()
 
     def _work(self) -> None:
-        second_opinion, settings_due = False, 0.0
+        second_opinion, self._settings_due = False, 0.0
         while not self._closed.is_set():
             with catch_faults:
-                if time.monotonic() >= settings_due:
-                    settings_due = time.monotonic() + SETTINGS_POLL_SECONDS
-                    if response := self._post(runs=[], services=list(self._services)):
+                if time.monotonic() >= self._settings_due:
+                    self._settings_due = time.monotonic() + SETTINGS_POLL_SECONDS
+                    if response := self._post(runs=[], services=[service for service, _ in self._services.items()]):
                         self._guard.follow_service(response.overrides, response.silences)
                         second_opinion = response.second_opinion
                 self._guard.follow_loops(self._fetch_loops() if second_opinion else {})
-            self._closed.wait(POLL_SECONDS if second_opinion else SETTINGS_POLL_SECONDS)
+            self._closed.wait(POLL_SECONDS)
 
     def _fetch_loops(self) -> dict[str, dict[str, Any]]:
         """Return the confirmed loops by run id. An unreachable service confirms none, so stale data stops no run."""
