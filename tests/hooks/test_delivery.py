@@ -14,9 +14,12 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import mastwatch
 from mastwatch import conventions
+from mastwatch.hooks._recording.recorder import Recorder
 from mastwatch.hooks._sending import sender
 from tests.support.programs import eventually, free_port
+from tests.support.service import serve
 from tests.support.sink import running_sink
+from tests.support.tenants import ADMIN, bearer
 
 
 def work(steps=3, text="Hello"):
@@ -320,3 +323,14 @@ def test_one_variable_switches_everything_off(sink, monkeypatch):
     sink.watch(guard=True)
     work(100)
     assert sink.events() == []
+
+
+def test_events_that_a_scoped_token_may_not_send_count_as_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(sender, "BATCH_WAIT_SECONDS", 30)
+    with serve(tmp_path, env={"MASTWATCH_API_TOKEN": ADMIN}, headers=bearer(ADMIN)) as service:
+        wanted = {"name": "red", "role": "ingest", "services": ["red-*"]}
+        mastwatch.watch(service.url, token=service.http.post("/api/v1/tokens", json=wanted).json()["token"])
+        for name in ("red-shop", "blue-shop", "red-billing"):
+            Recorder("r", service=name).end()
+        assert not mastwatch.flush(30)
+    assert (mastwatch.stats()["sent"], mastwatch.stats()["dropped"]) == (2, {"refused": 1})

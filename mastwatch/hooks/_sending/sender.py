@@ -182,18 +182,20 @@ class Sender:
             self._drop(len(batch) - len(spans), *_FAULT)
         if spans:
             age = max(0, time.time() - (batch[-1][0].time or 0))
-            failure: tuple[str, str] | None = _FAULT
+            outcome: tuple[str, str] | int = _FAULT
             with catch_faults:
-                failure = self._deliver(self._writer.request(spans), time.monotonic() + RETRY_SECONDS - age)
-            if failure:
-                self._drop(len(spans), *failure)
+                outcome = self._deliver(self._writer.request(spans), time.monotonic() + RETRY_SECONDS - age)
+            if isinstance(outcome, tuple):
+                self._drop(len(spans), *outcome)
             else:
-                self.sent += len(spans)
+                if outcome:
+                    self._drop(outcome, "refused", "the service rejected part of a batch")
+                self.sent += len(spans) - outcome
                 self._reported_drops += unreported
         self._finished += len(batch)
 
-    def _deliver(self, body: bytes, deadline: float) -> tuple[str, str] | None:
-        """Send a batch, with retries. Return `None`, or else the reason for dropping it and an explanation.
+    def _deliver(self, body: bytes, deadline: float) -> tuple[str, str] | int:
+        """Send a batch, with retries. Return how many spans were rejected, or a reason and an explanation if it failed.
 
         Each attempt sends the same span ids, so the service can discard duplicates.
         """
@@ -211,8 +213,7 @@ class Sender:
                 else:
                     self._unreachable = False
                     if reply.status_code < 300:
-                        _log_warning_in(reply.content)
-                        return None
+                        return _read_partial_success(reply.content)
                     failure = ("refused", f"the service answered {reply.status_code}")
                     if reply.status_code not in _RETRYABLE:
                         return failure
@@ -242,8 +243,11 @@ class Sender:
         )
 
 
-def _log_warning_in(response_body: bytes) -> None:
-    """Log what the service says about a request that it accepted, such as that this client needs upgrading."""
+def _read_partial_success(response_body: bytes) -> int:
+    """Log what the service says about a request that it accepted, and return the number of spans that it rejected."""
     with suppress(DecodeError):
-        if message := ExportTraceServiceResponse.FromString(response_body).partial_success.error_message:
-            log_once("service_warning", "the mastwatch service says: %s", message)
+        partial = ExportTraceServiceResponse.FromString(response_body).partial_success
+        if partial.error_message:
+            log_once("service_warning", "the mastwatch service says: %s", partial.error_message)
+        return partial.rejected_spans
+    return 0
