@@ -110,4 +110,6 @@ def _is_service(endpoint: str, token: str | None) -> bool:
         reply = Connection(endpoint, token).post(STOPS_PATH, b'{"runs": []}', "application/json")
     except (httpx.RequestError, ValueError):
         return False
-    return dig(parsed(reply.text), "stop") is not None
+    # A service that refuses the token is still reported to, so that the refusal is logged and not taken for no service.
+    refuses_token = 'realm="mastwatch"' in reply.headers.get("www-authenticate", "")
+    return refuses_token or dig(parsed(reply.text), "stop") is not None

@@ -135,6 +135,31 @@ def test_only_a_mastwatch_service_is_reported_to_unasked(sink):
     assert run._is_service(sink.url, None)
     with receiver() as collector:
         assert not run._is_service(collector.url, None)
+        collector.status = 401
+        assert not run._is_service(collector.url, None)
+
+
+def test_a_service_on_this_machine_that_refuses_the_token_is_pointed_out(model, tmp_path):
+    script = (
+        "import sys; from mastwatch.cli import run; run.DEFAULT_ENDPOINT = sys.argv.pop(1); import mastwatch.__main__"
+    )
+    with serve(tmp_path, env={"MASTWATCH_INGEST_TOKEN": "the-token-of-the-service"}) as service:
+        command = [
+            sys.executable,
+            "-c",
+            script,
+            service.url,
+            "run",
+            *model.upstream_flags(),
+            sys.executable,
+            "-c",
+            AGENT,
+        ]
+        done = subprocess.run(
+            command, env=clean_environment(tmp_path, model), capture_output=True, text=True, timeout=120
+        )
+    assert (done.returncode, len(model.requests)) == (0, 41)
+    assert "the service answered 401" in done.stderr
 
 
 def test_other_base_url_variables_and_http_proxies_keep_working(tmp_path):
