@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -56,8 +57,21 @@ class ServiceScope:
     def covers(self, service: str) -> bool:
         return matches(service, self.patterns)
 
+    def overlaps(self, other: ServiceScope) -> bool:
+        """Whether some service is covered by both."""
+        return any(_have_a_common_match(*pair) for pair in product(self.patterns, other.patterns))
+
     def __str__(self) -> str:
         return "every service" if self.is_everything else ", ".join(self.patterns) or "no service"
+
+
+def _have_a_common_match(one: str, other: str) -> bool:
+    if "*" not in one or "*" not in other:
+        return matches(one, (other,)) or matches(other, (one,))
+    # Stars can take up any difference in the middle, so only the two ends have to agree.
+    ours, theirs = one.split("*"), other.split("*")
+    same_start = ours[0].startswith(theirs[0]) or theirs[0].startswith(ours[0])
+    return same_start and (ours[-1].endswith(theirs[-1]) or theirs[-1].endswith(ours[-1]))
 
 
 EVERYTHING = ServiceScope(("*",))

@@ -8,8 +8,9 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel, ConfigDict
 
 from mastwatch.config import ConfigError
-from mastwatch.config.detection import Override
+from mastwatch.config.detection import DetectionConfig, Override
 from mastwatch.config.scope import ServiceScope
+from mastwatch.engine.incidents.incident import BUDGET
 from mastwatch.review.issues.grouping import issue_id
 from mastwatch.review.offers import NoOfferError, offer_for
 from mastwatch.server.api.dependencies import ContextDep, Limit, Text
@@ -73,6 +74,8 @@ def apply_override(request: OverrideRequest, context: ContextDep, response: Resp
     except (ConfigError, ValueError) as error:
         raise HTTPException(422, str(error)) from None
     scope = context.scope if override.service == "*" else ServiceScope.around(override.service)
+    if not context.scope.is_everything:
+        _keep_shared_settings(override, scope, context.settings.detection)
     with context.store.write() as connection:
         wrong = findings.get(connection, request.finding) if request.finding else None
         dismissed = issue_id(wrong.finding) if wrong else None
@@ -97,6 +100,26 @@ def undo_override(override_id: Text, context: ContextDep) -> None:
         if not overrides.undo(connection, override_id):
             raise HTTPException(403, f"this override also covers services beyond yours ({context.scope})")
         context.audit(connection, "override.undo", found.id, found.scope.patterns, found.summary)
+
+
+def _keep_shared_settings(override: Override, scope: ServiceScope, configured: DetectionConfig) -> None:
+    """Refuse a team's override that would undo a limit which whoever runs the service has set in the config file."""
+
+    def applies(pattern: str) -> bool:
+        return scope.overlaps(ServiceScope.around(pattern))
+
+    lifts_budgets = override.shadow or BUDGET in (override.disabled or ())
+    if lifts_budgets and any(applies(budget.service) for budget in configured.budgets):
+        raise HTTPException(
+            403, "this override would lift a budget in the config file, which needs a token with no scope"
+        )
+    if override.disabled is None:
+        return
+    # A later list of disabled detectors replaces an earlier one, and so would switch the others on again.
+    switched_off = set(configured.disabled)
+    switched_off.update(*(each.disabled or () for each in configured.overrides if applies(each.service)))
+    if missing := sorted(switched_off.difference(override.disabled)):
+        raise HTTPException(403, f"the config file switches off {', '.join(missing)}, so `disabled` must list that too")
 
 
 def _view(applied: Applied) -> dict[str, Any]:
