@@ -24,7 +24,7 @@ from tests.support.pages import Page, client_of
 from tests.support.programs import eventually
 from tests.support.rig import Rig
 from tests.support.service import serve
-from tests.support.tenants import ADMIN, bearer, create_token, looping_run
+from tests.support.tenants import ADMIN, Tenants, bearer, create_token, looping_run
 from tests.support.traffic import Script, request
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -68,6 +68,30 @@ def test_a_token_for_a_frameworks_service_loses_none_of_its_records(rig, name):
     with rig.store.read() as connection:
         [record] = runs.search(connection, limit=10)
     assert_true_to(name, record)
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("override", "status"),
+    [
+        ({"shadow": True}, 403),
+        ({"service": "red-shop", "disabled": ["budget", "second_opinion"]}, 403),
+        ({"service": "red-*-shop", "shadow": True}, 403),
+        ({"service": "red-bank", "disabled": ["loop"]}, 403),
+        ({"service": "red-bank", "disabled": ["loop", "second_opinion"]}, 201),
+        ({"service": "red-bank", "shadow": True}, 201),
+        ({"service": "red-lab", "disabled": ["budget"]}, 201),
+        ({"repeats": 50}, 201),
+    ],
+)
+def test_a_team_cannot_undo_the_config_files_limits_but_an_unscoped_operator_can(store, override, status):
+    detection = {
+        "budgets": [{"service": "*-shop", "dollars": 1}],
+        "overrides": [{"service": "*-bank", "disabled": ["second_opinion"]}],
+    }
+    tenants = Tenants(Rig(store, api_token=ADMIN, detection=detection))
+    assert tenants.call("red-operator", "POST", "/api/v1/overrides", {"override": override}).status_code == status
+    assert tenants.call("admin", "POST", "/api/v1/overrides", {"override": override}).is_success
 
 
 @pytest.mark.parametrize(("hook", "calls_seen"), [("blue", 1), ("red", 0)])
@@ -245,7 +269,7 @@ def test_runs_are_filtered_by_exact_user_and_tag(tenants):
     cursor = tenants.json("admin", "GET", "runs", tag="quince-tag", limit=2)["cursor"]
     for who in ("admin", "red-viewer"):
         assert names(who, tag="quince-tag", cursor=cursor) == names(service="red-shop")[2:]
-    for query in ("user=", "tag=", "user=u0&user=u1"):
+    for query in ("user=", "tag=", "conversation=", "user=u0&user=u1"):
         assert tenants.call("admin", "GET", f"/api/v1/runs?{query}").status_code == 422
 
 
