@@ -188,6 +188,9 @@ class Engine:
         run.suite, run.sample = suite, None
         # With the second opinion switched off, no steps are counted, so patience from before would never run out.
         suite.patience = opinions.patience(run.record) if self._second_opinion else 1.0
+        # Nor would any answer come to resolve an alert from before, and that alert would hide the run's next loop.
+        if not self._second_opinion and opinions.is_alerting(run.record):
+            self.incidents.withdraw(run.record, LOOP, run.record.last_arrival)
         if self._recorder:
             self._recorder.reopen(run)
         for index, event in later:

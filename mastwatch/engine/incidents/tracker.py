@@ -137,6 +137,11 @@ class IncidentTracker:
                     waste.count_step(self._log.changes, record, incident.mode, wasted, index)
                 counted = True
 
+    def withdraw(self, record: RunRecord, topic: str, now: float) -> None:
+        """Close an incident because whatever reported it has been switched off."""
+        if incident := record.open_incident(topic):
+            self._move(record, incident, "closed", "silenced", now)
+
     def settle(self, record: RunRecord, now: float) -> None:
         """Make each of the run's alerts fire or not, as the run's state and the silences now demand."""
         for incident in record.incidents_kept:

@@ -181,3 +181,16 @@ def test_the_reason_for_a_series_is_forgotten_with_its_runs_and_its_alert_goes_o
     with rig.store.read() as connection:
         assert REASON.encode() not in fleet.state(connection, "memory")
     assert rig.story() == ["firing"]
+
+
+def test_its_alert_resolves_when_the_second_opinion_is_switched_off_and_the_rules_can_still_page(start):
+    rig, script = start(), Script("r")
+    for number, steps in enumerate((16, 4), 1):
+        rig.send(script.busy(steps))
+        rig.after_checks(number)
+    assert rig.story() == ["firing"]
+    without = Rig(rig.store)
+    without.send(script.busy(20), after=10)
+    assert without.story() == ["firing", "silenced"]
+    without.send(script.stuck(), after=1)
+    assert without.story() == ["firing", "silenced", "firing"]
