@@ -194,6 +194,8 @@ class IncidentTracker:
         incident.reported_dollars_per_hour = page.dollars_per_hour if reported and not page.count else None
 
     def _recover(self, record: RunRecord, incident: Incident, now: float) -> None:
+        if record.opinions and incident.topic == LOOP and not incident.reported:
+            record.opinions.note_recovery(paged=incident.page is not None)
         if incident.nudges:
             record.recoveries += 1
             if (saved := incident.dollars_saved) is not None:

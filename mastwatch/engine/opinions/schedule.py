@@ -45,6 +45,8 @@ class Schedule(msgspec.Struct, kw_only=True, omit_defaults=True):
     stuck_after_nudges: int = 0
     """How many nudges the run had been given when the model last found it stuck."""
     patient_until: int = 0
+    recovered_at: int = 0
+    """Where the rules last saw the run get over a loop."""
 
     def due(self, pace: Pace, *, suspicious: bool = False, alerting: bool = False) -> Reason | None:
         """Return the reason for a check now, if there is one, and note that it has been requested."""
@@ -73,6 +75,12 @@ class Schedule(msgspec.Struct, kw_only=True, omit_defaults=True):
         """Make the next check fall a few steps from now, and no sooner."""
         self.asked_at = self.concern_since = self.steps
 
+    def note_recovery(self, *, paged: bool) -> None:
+        """The rules no longer suspect what came before. If they paged for it, an answer about it has nothing to add."""
+        self.recovered_at = self.steps
+        if paged:
+            self.answered_at = self.steps
+
     def is_stale(self, opinion: Opinion) -> bool:
         return opinion.request.step <= self.answered_at
 
@@ -89,4 +97,4 @@ class Schedule(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.concern_since = request.step
         self.stuck_at, self.stuck_after_nudges = request.step, request.nudges
         self.stuck_since_event = opinion.loop.first_event if opinion.loop else None
-        return second_in_a_row or request.suspicious
+        return second_in_a_row or (request.suspicious and request.step > self.recovered_at)

@@ -194,3 +194,19 @@ def test_its_alert_resolves_when_the_second_opinion_is_switched_off_and_the_rule
     assert without.story() == ["firing", "silenced"]
     without.send(script.stuck(), after=1)
     assert without.story() == ["firing", "silenced", "firing"]
+
+
+@pytest.mark.parametrize(("repeats", "story"), [(5, []), (12, ["firing", "recovered"])], ids=["warned", "paged"])
+def test_a_slow_answer_raises_no_alert_for_a_loop_that_is_already_over(start, model, repeats, story):
+    thinking = threading.Event()
+    model.default = lambda _: opines("stuck", wait_for=thinking)
+    rig, script = start(), Script("r")
+    rig.send(script.stuck(5))
+    eventually(lambda: model.requests)
+    model.default = lambda _: Turn(status=500)
+    rig.send(script.stuck(repeats - 5) + script.busy(8))
+    assert [incident.state for incident in rig.run(script).incidents_kept] == ["closed"]
+    thinking.set()
+    eventually(lambda: rig.rows(schema.second_opinions))
+    rig.step(1)
+    assert rig.story() == story
