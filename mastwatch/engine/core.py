@@ -19,6 +19,7 @@ from mastwatch.engine import hung_calls, prices
 from mastwatch.engine.changes import ChangeLog, Changes
 from mastwatch.engine.fleet import budgets
 from mastwatch.engine.fleet.recorder import FleetRecorder
+from mastwatch.engine.incidents.incident import is_cap
 from mastwatch.engine.incidents.tracker import IncidentTracker
 from mastwatch.engine.live_run import LiveRun
 from mastwatch.engine.opinions import runs as opinions
@@ -117,6 +118,7 @@ class Engine:
         suite.step = None
         self._watch_open_calls(record, suite)
         if record.incidents_kept:
+            self._take_caps_out_of_shadow(record)
             self.incidents.settle(record, now)
         if self._second_opinion and opinions.count(record, event):
             self._request_opinion(record, suspicious=suite.suspicious)
@@ -336,6 +338,14 @@ class Engine:
     def _is_in_shadow(self, finding: Finding) -> bool:
         agent = finding.agents[0] if finding.agents else ""
         return rules_for(self.config, finding.service, agent, finding.tool).shadow
+
+    def _take_caps_out_of_shadow(self, record: RunRecord) -> None:
+        """A run passes each of its limits only once, so no later page would show that shadow mode has ended."""
+        for incident in record.incidents_kept:
+            page = incident.page
+            in_shadow = page and page.muted == "shadow" and incident.scope == "run"
+            if page and in_shadow and is_cap(page) and not self._is_in_shadow(page):
+                incident.page = msgspec.structs.replace(page, muted=None)
 
     def _count_failure(self, record: RunRecord, finding: Finding) -> None:
         changes = self._changes

@@ -279,3 +279,15 @@ class TestIncidents:
         (alert,) = firing(rig)
         assert "$30.00" in alert.annotations["summary"]
         assert "An unknown price counts as $10 and $50" in alert.annotations["summary"]
+
+    @pytest.mark.parametrize("cap", [{"budgets": [{"dollars": 5}]}, {"max_steps": 3, "ceiling_severity": "page"}])
+    def test_a_cap_that_was_passed_in_shadow_mode_fires_when_shadow_mode_ends(self, store, cap):
+        rig, run = Rig(store, detection={**HOUSE, **cap, "shadow": True}), Script("a")
+        for _ in range(2):
+            rig.send(spend(run, 6) + run.busy(4), after=1)
+        assert rig.story() == []
+        rig.context.detection = rig.context.detection.model_copy(update={"shadow": False})
+        rig.send(spend(run, 6) + run.busy(4), after=1)
+        assert rig.story() == ["firing"]
+        rig.send(run.end())
+        assert rig.story() == ["firing", "ended"]
