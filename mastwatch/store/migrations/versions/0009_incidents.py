@@ -6,6 +6,8 @@ import msgspec
 import sqlalchemy as sa
 from alembic import op
 
+from mastwatch.events import stable_id
+
 revision = "0009"
 down_revision = "0008"
 
@@ -32,7 +34,7 @@ def upgrade() -> None:
 
 
 def _converted(body: bytes) -> bytes | None:
-    """Return the record's new form, or `None` if it has no open incident and so reads the same as it is."""
+    """Return the record's new form, or `None` if it reads the same as it is."""
     try:
         run = msgspec.msgpack.decode(body, type=Fields)
     except (msgspec.DecodeError, UnicodeDecodeError, TypeError):
@@ -41,11 +43,27 @@ def _converted(body: bytes) -> bytes | None:
     page = run.pop("page", None)
     if page and not run.get("loops"):
         run["loops"] = [_incident_of_revision_0002(run, page)]
+    displaced = _displaced_budgets(run, page)
+    if displaced:
+        run["limits_passed"] = [key for key in run["limits_passed"] if key not in displaced]
     if not run.get("loops") or run["loops"][-1].get("recovered"):
-        return None
+        return msgspec.msgpack.encode(run) if displaced else None
     incident = run["loops"][-1]
     incident |= _state_of(run, page) if page else {"state": "warned", "topic": "loop"}
     return msgspec.msgpack.encode(run)
+
+
+def _displaced_budgets(run: Fields, page: Fields | None) -> list[str]:
+    """Return the budgets of severity `page` that an unfinished run has passed, and that its one page is not about.
+
+    They have no incident. Once they no longer count as passed, the run's next model call opens one for each.
+    """
+    if run.get("state") == "ended":
+        return []
+    budgets = [key for key in run.get("limits_passed", ()) if key.endswith(" page")]
+    if page is None:
+        return budgets
+    return [key for key in budgets if page["id"] != stable_id(run["id"], str(page["event"]), "budget", "run", key)]
 
 
 def _state_of(run: Fields, page: Fields) -> Fields:
