@@ -84,7 +84,6 @@ def issues_in(
         across = [(row, incidents[row.finding.id]) for row in rows if row.finding.lasts is not None]
         # An alert about many runs stays open after its own run has ended. The senders' clocks say for how long.
         renewed = [row.arrived + _since(row.finding, incident) for row, incident in across]
-        relapses = [row.arrived for row in rows if row.finding.severity == "page"][1:]
         occurrence = Occurrence(
             run_id=run.id,
             issue_id=issue,
@@ -92,7 +91,7 @@ def issues_in(
             release=run.release,
             user_id=run.user or None,
             first_seen=rows[0].arrived,
-            began=max([rows[0].arrived, *relapses]),
+            began=_last_began(run, rows),
             last_seen=max(rows[-1].arrived, run.last_arrival if going_on else 0, *renewed),
             runs=max(1, sum(incident.count for _, incident in across)),
             tokens_wasted=sum(incident.tokens for incident in waste),
@@ -102,6 +101,20 @@ def issues_in(
         only_warned = all(row.finding.severity != "page" and row.feedback is None for row in rows)
         excused = only_warned and rows[0].arrived >= (dismissed or {}).get(issue, math.inf)
         yield Found(occurrence, lead, [row.finding for row in rows], excused)
+
+
+def _last_began(run: RunRecord, rows: Sequence[StoredFinding]) -> float:
+    """Return when one issue last began in the run.
+
+    The first alert only continues the warnings before it, unless the run had recovered from one of those.
+    """
+    pages = [row for row in rows if row.finding.severity == "page"]
+    if len(pages) != 1:
+        return max(row.arrived for row in (rows[0], *pages))
+    own = run.incident_of(pages[0].finding).findings
+    recovered = {key for incident in run.incidents_kept if incident.recovered for key in incident.findings}
+    first = next(at for at, row in enumerate(rows) if row.finding.id in own)
+    return rows[first if any(row.finding.id in recovered for row in rows[:first]) else 0].arrived
 
 
 def _not_marked_wrong(stored: Sequence[StoredFinding]) -> list[StoredFinding]:

@@ -201,3 +201,12 @@ def test_bad_requests_are_named(tracker):
         assert tracker.client.put(path, json=body).status_code == 422
     assert tracker.client.put("/api/v1/issues/none/state", json={"state": "open"}).status_code == 404
     assert tracker.client.get("/api/v1/issues/none").status_code == 404
+
+
+def test_a_run_that_was_only_warned_of_before_the_fix_regresses_the_issue_when_it_loops_again(tracker, rig):
+    team = tracker.loop(rounds=3)
+    rig.send(team.busy(10), after=1)
+    assert [incident.state for incident in rig.run(team).incidents_kept] == ["closed"]
+    assert (rig.story(), tracker.decide("resolved")["state"]) == ([], "resolved")
+    rig.send(team.circling(11, "get_order", "403: not order A-99"), after=60)
+    assert (rig.story(), tracker.only()["state"]) == (["firing"], "regressed")
