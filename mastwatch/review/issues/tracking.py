@@ -81,13 +81,13 @@ def _update(
         if one.occurrence not in before:
             key = one.occurrence.issue_id
             touched[key] = _with(touched.get(key), one, now)
-    # An issue stays regressed when the run that showed it is deleted. It is reconsidered only if a run that is still
-    # stored turns out not to be a regression, as when its alert is marked wrong.
+    # An issue stays regressed when the run that showed it is deleted. It is reconsidered only if that run is still
+    # stored and turns out not to be a regression, as when its alert is marked wrong.
     beginnings = {(one.run_id, one.issue_id, one.began, one.release) for one in after}
     for old in before - after:
         issue = touched.get(old.issue_id)
         withdrawn = old.run_id in still_stored and (old.run_id, old.issue_id, old.began, old.release) not in beginnings
-        if withdrawn and issue and issue.state == "regressed" and regression.is_regression(issue, old):
+        if withdrawn and issue and issue.state == "regressed" and issue.example_run == old.run_id:
             regression.reconsider(connection, issue)
     users_before, users_after = ({(o.issue_id, o.run_id, o.user_id) for o in side} for side in (before, after))
     recount = {key for key, _, user in users_before ^ users_after if user}

@@ -210,3 +210,15 @@ def test_a_run_that_was_only_warned_of_before_the_fix_regresses_the_issue_when_i
     assert (rig.story(), tracker.decide("resolved")["state"]) == ([], "resolved")
     rig.send(team.circling(11, "get_order", "403: not order A-99"), after=60)
     assert (rig.story(), tracker.only()["state"]) == (["firing"], "regressed")
+
+
+def test_a_wrong_alert_does_not_undo_a_regression_whose_run_has_been_deleted(tracker, rig):
+    tracker.loop()
+    tracker.decide("resolved")
+    real, mistaken = tracker.loop(), tracker.loop()
+    assert tracker.only()["state"] == "regressed"
+    tracker.client.delete(f"/api/v1/runs/{real.id}").raise_for_status()
+    assert tracker.only()["state"] == "regressed"
+    (page,) = rig.findings(run_id=mistaken.id, severity="page")
+    tracker.client.put(f"/api/v1/findings/{page.id}/feedback", json={"verdict": "wrong"}).raise_for_status()
+    assert tracker.only()["state"] == "regressed"
