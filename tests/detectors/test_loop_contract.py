@@ -87,6 +87,19 @@ def test_what_a_call_is_about_is_not_taken_for_a_stamp(scored, write):
     assert rounds_until_page(write, 20) is None
 
 
+def test_a_second_loop_does_not_count_the_calls_of_the_first(scored):
+    script = Script()
+    for _ in range(2):
+        began = len(script.events)
+        for _ in range(8):
+            script.call("status", {"job": "j1"}, "not ready")
+        for _ in range(10):
+            script.call("read", {"title": script.prose(3)}, script.prose(40))
+    _, (at, second) = pages(script.play())
+    assert began <= second.first_event
+    assert second.count == at - second.first_event + 1
+
+
 def test_a_new_call_between_exact_repeats_makes_them_routine(scored):
     assert rounds_until_page(lambda s, _: s.call("edit", {"new": s.prose(9)}, "ok").call("test", {}, "ok"), 50) is None
 

@@ -40,6 +40,8 @@ class LoopDetector(Rule):
     """The index of the last step that was not an exact repeat."""
     last_new_call_or_input: int = -1
     """The same, but counting only calls and users' messages."""
+    last_recovery: int = -1
+    """The index of the step that last ended a streak which had been reported."""
     activity: Activity = msgspec.field(default_factory=Activity)
     texts_before_waiting: list[str] = msgspec.field(default_factory=list)
 
@@ -64,7 +66,7 @@ class LoopDetector(Rule):
             return None
         exact_repeats = self._count_exact_repeats(step, measured)
         if self.streaks and self._ends_wait(step, measured):
-            del self.streaks[measured.route]
+            self._end_streak(measured.route, step)
             step.progress = step.ends_wait = True
             self._note_progress(step)
             return None
@@ -107,7 +109,7 @@ class LoopDetector(Rule):
         return changed and (streak.is_a_wait or not measured.features.same_result_shape)
 
     def _note_repeat(self, step: ScoredStep, measured: MeasuredStep, exact_repeats: int) -> Signal | None:
-        streak = self.streaks.get(measured.route) or Streak.starting_at(step, measured)
+        streak = self.streaks.get(measured.route) or Streak.starting_at(step, measured, self.last_recovery)
         keep_latest(self.streaks, measured.route, streak, _STREAKS_KEPT)
         began = _start_of_round(step, measured, streak)
         streak.add(step, measured)
@@ -154,7 +156,7 @@ class LoopDetector(Rule):
             self.texts_before_waiting = [*self.texts_before_waiting[1 - _TEXTS_KEPT :], text[:_TEXT_CHARS]]
         if not self.streaks:
             return
-        for route, streak in self.streaks.items():
+        for route, streak in list(self.streaks.items()):
             involved = event.agent in streak.agents or event.role == "user" or streak.kind != "tool"
             streak.progress_since += 1 if involved else _OTHER_AGENTS_PROGRESS
             streak.suspicious &= streak.progress_since < _PROGRESS_TO_END - 1
@@ -162,7 +164,12 @@ class LoopDetector(Rule):
             is_own_call = step.kind == "tool" and event.agent in streak.agents
             if is_own_call or (step.measured and step.measured.route == route):
                 streak.rounds /= 2
-        self.streaks = {route: each for route, each in self.streaks.items() if each.progress_since < _PROGRESS_TO_END}
+            if streak.progress_since >= _PROGRESS_TO_END:
+                self._end_streak(route, step)
+
+    def _end_streak(self, route: int, step: ScoredStep) -> None:
+        if self.streaks.pop(route).alerted:
+            self.last_recovery = step.index
 
 
 def _start_of_round(step: ScoredStep, measured: MeasuredStep, streak: Streak) -> int:

@@ -57,12 +57,14 @@ class Streak(msgspec.Struct, omit_defaults=True, gc=False):
     dollars: float | None = None
 
     @classmethod
-    def starting_at(cls, step: ScoredStep, measured: MeasuredStep) -> Streak:
+    def starting_at(cls, step: ScoredStep, measured: MeasuredStep, last_recovery: int) -> Streak:
         """Return a streak to which `step` can be added, with the steps that it repeats already counted.
 
-        The model lets the first repeats of a loop pass, so the streak reaches back over those too.
+        The model lets the first repeats of a loop pass, so the streak reaches back over those too. It stops at
+        `last_recovery`, since the steps before that were counted in an earlier loop.
         """
-        event, now, before = step.event, measured.occurrence, measured.before
+        event, now = step.event, measured.occurrence
+        before = [each for each in measured.before if each.event >= last_recovery]
         repeated = list(takewhile(lambda each: each.action == now.action, reversed(before)))[::-1]
         repeated = repeated if all(each.result_shape == now.result_shape for each in repeated) else repeated[-1:]
         if not repeated and before and before[-1].result_shape == now.result_shape != 0:
