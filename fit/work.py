@@ -487,6 +487,17 @@ def advancing_poll(m: Material, agent: str, _: list[Json]) -> Rounds:
         yield [step | {"label": label if number > 3 else None} for step in sleep] + [polled]
 
 
+@kind(BUSY, 5)
+def polling_in_various_ways(m: Material, agent: str, stretch: list[Json]) -> Rounds:
+    """The job advances, and each poll of it has other options or is put in other words."""
+    text, key = m.rng.choice([m.name(3), m.sentences()]), m.name()
+    options = {name: m.rng.choice([[True], m.names(2), [10, 45, 600]]) for name in m.names(m.rng.randint(1, 3))}
+    wordings = _reworded_often(m, text) if m.rng.random() < 0.5 else None
+    for *between, poll in advancing_poll(m, agent, stretch):
+        chosen = {name: m.rng.choice(among) for name, among in options.items() if m.rng.random() < 0.5}
+        yield [*between, poll | {"args": {key: next(wordings)} if wordings else {key: text, **chosen}}]
+
+
 @kind(BUSY, 4)
 def watching(m: Material, agent: str, _: list[Json]) -> Rounds:
     """A log that grows, a bar that fills, or a job that names what it is at."""

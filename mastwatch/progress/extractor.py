@@ -132,10 +132,13 @@ class FeatureExtractor(msgspec.Struct, gc=False):
                 route, action.numbers(), None, self.fields.calls, hidden=not action.has_text
             )
             features.changed_argument_numbers, features.argument_trend = movement[0], max(movement[1:])
-        if outcome.values and not features.same_step and (features.same_step_shape or earlier_call):
+        is_known_call = features.same_step_shape or earlier_call
+        if outcome.values and not features.same_step and (is_known_call or features.same_result_shape):
             # An error between two readings of a job's progress must not interrupt their trend.
-            key = hash((earlier_call or shape, event.error))
-            self._measure_numbers(features, outcome, self.boilerplate.without_counters(outcome.numbers()), key, time)
+            series = [hash((earlier_call or shape, event.error))] if is_known_call else []
+            # Nor must a change in the arguments, such as another timeout, so the result's shape has a series too.
+            series += [hash((route, result_shape))] if features.same_result_shape else []
+            self._measure_numbers(features, outcome, self.boilerplate.without_counters(outcome.numbers()), series, time)
         occurrence = Occurrence(index, time, event.agent, exact, outcome.exact, result_shape)
         repeat = None
         if (unstamped := self.stamps.hash_without(fields, route)) is not None:
@@ -166,7 +169,7 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         elif text.long:
             features.new_pair_share = features.new_action_share
         if text.values and not features.same_action and features.new_action_share < 0.5:
-            self._measure_numbers(features, text, text.numbers(), route, time)
+            self._measure_numbers(features, text, text.numbers(), [route], time)
         occurrence = Occurrence(index, time, event.agent, exact, 0, 0)
         return self._finish(features, text, None, route, occurrence, keys, exact if features.same_action else None)
 
@@ -238,10 +241,12 @@ class FeatureExtractor(msgspec.Struct, gc=False):
         return Repeat(key, earlier[1].event) if earlier else None
 
     def _measure_numbers(
-        self, features: Features, text: Sketch, numbers: list[Number], key: int, time: float | None
+        self, features: Features, text: Sketch, numbers: list[Number], series: list[int], time: float | None
     ) -> None:
-        features.numbers_hidden = not text.has_text
-        movement = self.numbers.compare(key, numbers, time, self.fields.calls, hidden=features.numbers_hidden)
+        """Add the numbers to each series of readings, and take the features from the one that advances most."""
+        hidden = features.numbers_hidden = not text.has_text
+        movements = [self.numbers.compare(key, numbers, time, self.fields.calls, hidden=hidden) for key in series]
+        movement = max(movements, key=lambda each: each.advancing_trend + each.trend_to_an_end)
         features.changed_numbers, features.advancing_trend, features.trend_to_an_end, features.counting_trend = movement
 
     def _finish(

@@ -24,7 +24,7 @@ _LABEL_BYTES = 6
 # A total stands within this many characters of its number, as in "7 of 40".
 _TOTAL_DISTANCE = 14
 
-_CALLS_FOLLOWED = 8
+_CALLS_FOLLOWED = 12
 # The weight of the newest change in a moving average.
 _RATE = 0.25
 _UNEVEN = 0.1
@@ -98,7 +98,7 @@ class _LastReading(msgspec.Struct, array_like=True, gc=False):
     time: float | None
     calls: int
     trends: dict[int, Trend]
-    """By the number's position in the text. Negative positions count from the end."""
+    """By the number's place in the text: see `_by_place`."""
 
 
 class NumberTracker(msgspec.Struct, gc=False):
@@ -113,15 +113,13 @@ class NumberTracker(msgspec.Struct, gc=False):
         """
         last = self.readings.get(key) or _LastReading(time, calls, {})
         seconds = 0.0 if time is None or last.time is None else time - last.time
-        # A text may gain or lose numbers in its middle, so each is also matched by its position from the end.
-        by_position = dict(enumerate(numbers)) | dict(enumerate(numbers, -len(numbers)))
         trends, changed, advance, to_an_end, counting = {}, 0, 0.0, 0.0, 0.0
-        for position, number in by_position.items():
-            trend = trends[position] = last.trends.get(position) or Trend(number.value)
+        for place, number in _by_place(numbers).items():
+            trend = trends[place] = last.trends.get(place) or Trend(number.value)
             if trend.value == number.value:
                 continue
             trend.move_to(number.value, seconds)
-            changed += position >= 0
+            changed += 0 <= place < len(numbers)
             if hidden or (trend.is_clock and not number.has_total):
                 continue
             # A count of attempts moves by one each time, and a count of all calls by the number of calls between.
@@ -134,3 +132,12 @@ class NumberTracker(msgspec.Struct, gc=False):
                 counting = max(counting, abs(trend.direction))
         keep_latest(self.readings, key, _LastReading(time, calls, trends), _CALLS_FOLLOWED)
         return Movement(changed, advance, to_an_end, counting)
+
+
+def _by_place(numbers: Sequence[Number]) -> dict[int, Number]:
+    """Return each number by its position from the start, by its negative position from the end, and by its label.
+
+    A text may gain a line or change the order of its fields, and then only some of the three still match.
+    """
+    by_label = {number.label: number for number in reversed(numbers)}
+    return by_label | dict(enumerate(numbers)) | dict(enumerate(numbers, -len(numbers)))

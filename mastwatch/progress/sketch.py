@@ -147,7 +147,7 @@ def _stand_in_words(content_hash: int) -> set[int]:
 
 
 def _codes(tokens: Iterable[bytes]) -> set[int]:
-    return {code & _MASK for code in map(crc32, tokens)}
+    return {crc32(token) & _MASK for token in tokens}
 
 
 def _sample(codes: set[int]) -> set[int]:

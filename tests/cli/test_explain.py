@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from mastwatch.cli import build_app
 from mastwatch.detectors.loop import model
+from tests.support.programs import ROOT
 
 
 def stuck(run):
@@ -26,6 +27,13 @@ def explain(tmp_path):
         return CliRunner().invoke(build_app(), ["scan", "--explain", str(tmp_path / "runs.jsonl"), *options])
 
     return run
+
+
+def test_the_manuals_worked_example_is_what_the_command_prints():
+    arguments = ["scan", "--explain", str(ROOT / "examples/failing_upload.jsonl")]
+    printed = CliRunner().invoke(build_app(), arguments, env={"COLUMNS": "140"}).stdout
+    assert "^ page from loop" in printed
+    assert f"```text\n{printed}```" in (ROOT / "docs/reference/detectors.md").read_text("utf-8")
 
 
 def test_each_step_has_its_score_and_the_page_its_cause(explain):

@@ -1,6 +1,7 @@
 """What each feature measures. None of this depends on the fitted model."""
 
 import random
+from itertools import cycle
 
 import msgspec
 import pytest
@@ -86,6 +87,22 @@ def test_a_number_that_runs_through_every_result_is_not_the_jobs_progress():
 
     assert trends(polled(opening=0)) == {"advancing_trend"}
     assert (trends(polled(opening=3)), polled(opening=3).boilerplate_words) == (set(), 1)
+
+
+def test_a_job_advances_although_the_polls_have_various_options():
+    run = Run()
+    options = cycle([{}, {"timeout": 30, "verbose": False}, {"colour": "never", "retries": 2}])
+    for done in (3, 9, 11, 20, 34, 37, 52, 60):
+        features = run.call("status", {"job": "export", **next(options)}, f"running, {done}%")
+    assert features.advancing_trend > 0.7
+
+
+def test_a_job_advances_although_lines_with_numbers_come_and_go_around_it():
+    run = Run()
+    for at, done in enumerate((3, 9, 11, 20, 34, 37, 52, 60)):
+        before, after = "pool size 70\n" * (at % 2), "\nretry in 40 ms" * (at % 3 == 0)
+        features = run.call("status", {"job": "export"}, f"{before}running, {done}%{after}")
+    assert features.advancing_trend > 0.7
 
 
 @pytest.mark.parametrize("stamp", [Script.uuid, lambda script: script.prose(6)])

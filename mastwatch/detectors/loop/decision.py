@@ -9,7 +9,7 @@ Verdict = Literal["working", "suspicious", "warning", "page"]
 # The thresholds on the model's score.
 SUSPICIOUS = 0.1
 WARNING = 0.5
-PAGE = 0.8
+PAGE = 0.77
 
 MODEL_HEAD_START = 2
 """The model's score rises only once a step has repeated about this often, so its rounds are counted from here."""
