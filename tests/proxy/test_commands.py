@@ -83,12 +83,21 @@ def test_a_budget_stops_the_run_and_the_exit_code_is_not_zero(model, tmp_path):
     assert (done.returncode, len(model.requests)) == (1, 2)
 
 
+def stop_ignoring_signals():
+    """A test run ignores SIGINT as a background job, and SIGHUP under `nohup`. The command would inherit that."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def test_the_command_has_the_terminal_and_gets_ctrl_c_once(model, tmp_path):
     keyboard, terminal = pty.openpty()
     command = [*run_command(model), sys.executable, "-c", COUNTS_SIGNALS]
     # A session's leader gets a controlling terminal by opening one.
     takes_terminal = ["sh", "-c", f'exec "$@" <>{os.ttyname(terminal)} >&0 2>&0', "sh"]
-    with open(keyboard, "r+b", buffering=0) as screen, started([*takes_terminal, *command], model, tmp_path) as process:
+    with (
+        open(keyboard, "r+b", buffering=0) as screen,
+        started([*takes_terminal, *command], model, tmp_path, preexec_fn=stop_ignoring_signals) as process,
+    ):
         assert screen.readline().split() == [b"ready", b"True", b"True"]
         screen.write(b"\x03")
         assert screen.read(2) == b"^C"
@@ -99,8 +108,7 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(model, tmp_path):
 
 def test_a_signal_is_passed_on_and_so_is_a_death_by_it(model, tmp_path):
     command = [*run_command(model), "sh", "-c", "echo ready; exec sleep 60"]
-    # A shell starts a background job with SIGINT ignored, and the command would inherit that from the test run.
-    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    options = {"preexec_fn": stop_ignoring_signals}
     with started(command, model, tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
