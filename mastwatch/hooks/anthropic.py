@@ -17,13 +17,10 @@ from mastwatch.events import stable_id
 from mastwatch.hooks._frameworks.response_body import when_read
 from mastwatch.hooks._recording.exchange import Exchange, is_reported, sending
 from mastwatch.hooks._safety.faults import catch_faults, catches_faults
-from mastwatch.providers.api import Reply
+from mastwatch.providers.api import Reply, is_retried
 from mastwatch.providers.apis import MESSAGES, api_keys
 
 __all__ = ["Hook"]
-
-# The statuses that the client retries, besides those of 500 and above.
-_RETRIED = (408, 409, 429)
 
 
 class Hook(Middleware):
@@ -76,7 +73,7 @@ class _Attempt(NamedTuple):
             when_read(http, MESSAGES, self.exchange.reply)
         else:
             error = f"HTTP {http.status_code}: {http.text if http.is_closed else http.reason_phrase}"
-            self.exchange.fail(error, will_retry=http.status_code >= 500 or http.status_code in _RETRIED)
+            self.exchange.fail(error, will_retry=is_retried(http.status_code))
 
 
 @catches_faults

@@ -21,6 +21,11 @@ _LONG_FIELDS = ("tools", "system", "instructions", "systemInstruction", "system_
 _UNDECODED_FIELDS: msgspec.json.Decoder[dict[str, Any]] = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
+def is_retried(status: int) -> bool:
+    """Whether the providers' SDKs try a request again after this HTTP status."""
+    return status >= 500 or status in (408, 409, 429)
+
+
 class Request(msgspec.Struct, kw_only=True):
     history: History
     model: str = ""

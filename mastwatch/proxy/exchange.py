@@ -16,7 +16,7 @@ from mastwatch.hooks._recording.recorder import Call, Recorder
 from mastwatch.hooks._safety.faults import RunStopped
 from mastwatch.ingest.command_output import read_gemini_footer, read_report
 from mastwatch.ingest.text_actions import answered_action
-from mastwatch.providers.api import Reply, Request
+from mastwatch.providers.api import Reply, Request, is_retried
 from mastwatch.providers.conversations import hash_of
 from mastwatch.providers.history import json_size
 from mastwatch.proxy.callers import Caller
@@ -25,8 +25,6 @@ from mastwatch.proxy.runs import LiveRun, ProxiedConversation, Runs
 SIDE_CALL_AGENT = "helper"
 _SUB_AGENT = "sub-agent"
 _MAX_ACTION_CHARS = 32_000
-_RETRIED_STATUSES = (408, 409, 429)
-"""The statuses under 500 that the providers' SDKs retry."""
 
 
 class ProxiedExchange(Exchange):
@@ -201,7 +199,7 @@ class ProxiedExchange(Exchange):
                 self._runs.on_refusal(error.reason, self.position.opening)
         elif live and not conversation.is_side_call:
             live.error = error if isinstance(error, str) else None
-            is_final = 400 <= self.status < 500 and self.status not in _RETRIED_STATUSES
+            is_final = self.status >= 400 and not is_retried(self.status)
             conversation.awaits_retry = live.error is not None and not is_final
 
     def expect(self, reply: Reply | None, *, failed: bool) -> None:
