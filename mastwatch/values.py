@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
@@ -61,6 +62,11 @@ def tags(value: object) -> tuple[str, ...]:
     if isinstance(listed, dict):
         listed = [f"{key}={item}" for key, item in listed.items()]
     return tuple(filter(None, map(label, listed if isinstance(listed, list) else [value])))
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether the name fits any of these shell-style patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def parsed(value: object) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
@@ -11,10 +10,6 @@ from mastwatch.config.money import Budget, ModelPrice
 from mastwatch.config.section import Section
 
 Repeats = Annotated[int, Field(ge=2)]
-
-
-def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class Override(Section):

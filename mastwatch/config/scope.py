@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from mastwatch.config.detection import matches
+from mastwatch.values import matches
 
 MAX_PATTERNS = 50
 MAX_PATTERN_CHARS = 200

@@ -6,10 +6,11 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from mastwatch.config.detection import Requirement, matches
+from mastwatch.config.detection import Requirement
 from mastwatch.detectors import sentences
 from mastwatch.detectors.step import Rule, ScoredStep
 from mastwatch.findings import Evidence, Signal
+from mastwatch.values import matches
 
 
 class AllowedTools(Rule):

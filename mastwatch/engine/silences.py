@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from mastwatch.config.detection import matches
 from mastwatch.engine.incidents.incident import Incident
 from mastwatch.findings import Finding
+from mastwatch.values import matches
 
 
 @dataclass(frozen=True, slots=True)

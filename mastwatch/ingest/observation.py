@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
 from typing import Literal
 
 import msgspec
 
 from mastwatch.events import Event
 from mastwatch.providers.conversations import Position
+from mastwatch.values import matches
 
 Kind = Literal["hook", "tool", "tool_detail", "model", "scope", "log", "hook_claim", "runtime_claim"]
 LogPart = Literal["whole", "input", "earlier_reply", "reply"]
@@ -19,7 +19,7 @@ def in_scope(service: str, sender_scope: tuple[str, ...]) -> bool:
 
     A trace can pass through several teams' services, and one team must neither see nor change another's steps.
     """
-    return not sender_scope or any(fnmatchcase(service, pattern) for pattern in sender_scope)
+    return not sender_scope or matches(service, sender_scope)
 
 
 class Continuation(msgspec.Struct, gc=False):
