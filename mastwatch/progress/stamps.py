@@ -17,9 +17,10 @@ class Stamps(msgspec.Struct, gc=False):
     """Those of the first few tools that were called."""
 
     def hash_without(self, fields: dict[int, tuple[int, int]], route: int) -> int | None:
-        """Take a call's fields. If some but not all are stamps, return a hash that has only the lengths of those.
+        """Take a call's fields, and return a hash that is equal for calls which differ only in their stamps.
 
-        Ids keep their length from call to call, and free text does not.
+        Returns `None` if no field is a stamp, or if all are. A stamp's length is part of the hash, because an id keeps
+        its length from call to call and free text does not.
         """
         if self.routes and not self.values:
             return None

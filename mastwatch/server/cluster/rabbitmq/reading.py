@@ -184,7 +184,7 @@ class StreamSubscription(Link):
                 self._reader_invalid = True
                 self._changed.set()
                 return
-        # Retention can also overtake a reader that is subscribed, and the broker then skips ahead without a word.
+        # Retention can also overtake a reader that is subscribed, and the broker then skips ahead with no error.
         if missing > 0 and not cursor.by_time:
             self._metrics.lost.inc(missing)
             logger.warning("the broker deleted %d messages of %s before they were read", missing, self._name)
